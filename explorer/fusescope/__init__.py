@@ -1,0 +1,1 @@
+"""A compiler explorer for tensor fusion."""

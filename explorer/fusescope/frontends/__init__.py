@@ -1,0 +1,1 @@
+"""Importers: each turns one framework's programs into the graph IR."""

@@ -1,0 +1,324 @@
+"""Builds graphs: infers each node's shape, and refuses what does not fit.
+
+Nothing here promotes dtypes, because each framework has its own rules. Frontends cast first.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fusescope.errors import IndexRangeError, LimitError, ShapeError, UnsupportedError
+from fusescope.ir.dtypes import BOOL, INT64, DType, Shape, as_dtype, describe, is_integer
+from fusescope.ir.graph import ARG_REDUCTIONS, MAX_OPS, MAX_RANK, SOURCES, Graph, Node, Origin
+from fusescope.ir.naming import Names
+from fusescope.ir.ops import ELEMENTWISE, class_of
+
+MAX_CONCAT_PARTS = 16
+"""A longer concatenation becomes a tree of them, so that no kernel runs out of parameters."""
+
+Follows = tuple[int | None, ...]
+
+
+class Builder:
+    """Collects nodes in order. Set `origin` before lowering each of the user's ops.
+
+    An op that changes nothing, such as a reshape to the same shape, returns its operand.
+    """
+
+    def __init__(self, name: str, taken: Iterable[str] = ()) -> None:
+        self.name = name
+        self.origin = Origin()
+        self.nodes: dict[str, Node] = {}
+        self.cuts: set[str] = set()
+        self._names = Names(taken)
+        self._ops = 0
+
+    def add(
+        self, op: str, inputs: Sequence[Node], shape: Sequence[int], dtype: DType, **attrs: Any
+    ) -> Node:
+        """A node with no checks but the limits."""
+        return self._add(op, op, inputs, shape, dtype, attrs)
+
+    def _add(
+        self,
+        name: str,
+        op: str,
+        inputs: Sequence[Node],
+        shape: Sequence[int],
+        dtype: DType,
+        attrs: dict[str, Any],
+    ) -> Node:
+        self._ops += op not in SOURCES
+        if self._ops > MAX_OPS:
+            raise LimitError(f"The program has more than {MAX_OPS:,} ops. Compile it in parts.")
+        if len(shape) > MAX_RANK:
+            raise LimitError(f"A value has {len(shape)} axes and the limit is rank {MAX_RANK}.")
+        sizes = tuple(map(int, shape))
+        if min(sizes, default=0) < 0 or math.prod(sizes) >= 2**62:
+            raise ShapeError(f"No array can have the shape {sizes}.")
+        names = tuple(node.name for node in inputs)
+        node = Node(self._names.fresh(name), op, names, sizes, dtype, attrs, self.origin)
+        self.nodes[node.name] = node
+        return node
+
+    def finish(self, outputs: Sequence[Node]) -> Graph:
+        """The graph. An output that is an input, a constant or a repeat is copied."""
+        names: dict[str, None] = {}
+        for node in outputs:
+            if node.op in SOURCES or node.name in names:
+                self.origin = node.origin
+                node = self.copy(node)
+            names[node.name] = None
+        return Graph(self.name, tuple(self.nodes.values()), tuple(names), frozenset(self.cuts))
+
+    def cut(self, x: Node) -> Node:
+        self.cuts.add(x.name)
+        return x
+
+    # Sources
+
+    def input(self, name: str, shape: Sequence[int], dtype: DType) -> Node:
+        return self._add(name, "input", (), shape, as_dtype(dtype), {})
+
+    def constant(self, value: Any, dtype: DType | None = None) -> Node:
+        """The array is not copied: the caller passes one that will not change."""
+        with np.errstate(over="ignore"):
+            array = np.asarray(value, dtype)
+        array = array.astype(as_dtype(array.dtype), copy=False)
+        return self.add("constant", (), array.shape, array.dtype, value=array)
+
+    def full(self, shape: Sequence[int], value: Any, dtype: DType) -> Node:
+        return self.broadcast(self.constant(value, dtype), shape)
+
+    def iota(self, size: int, dtype: DType = INT64) -> Node:
+        return self.cast(self.add("iota", (), (size,), INT64), dtype)
+
+    # Elementwise
+
+    def elementwise(self, op: str, *operands: Node) -> Node:
+        row = ELEMENTWISE[op]
+        dtype = operands[-1].dtype
+        expected = [BOOL, dtype, dtype] if op == "where" else [dtype] * row.arity
+        if [node.dtype for node in operands] != expected:
+            raise ShapeError(f"{op} cannot combine {_listed(operands)}. Cast them to one dtype.")
+        if class_of(dtype) not in row.cuda:
+            raise UnsupportedError(f"{op} is not defined for {dtype.name}. Cast the value first.")
+        shape = broadcast_shapes(op, [node.shape for node in operands])
+        return self.add(op, operands, shape, BOOL if row.predicate else dtype)
+
+    def cast(self, x: Node, dtype: DType) -> Node:
+        dtype = as_dtype(dtype)
+        return x if x.dtype == dtype else self.add("cast", [x], x.shape, dtype)
+
+    def copy(self, x: Node) -> Node:
+        """The same value under a new name. No pass merges or removes a copy that is in use."""
+        return self.add("copy", [x], x.shape, x.dtype)
+
+    # Views
+
+    def reshape(self, x: Node, shape: Sequence[int]) -> Node:
+        """One size may be -1."""
+        sizes = list(shape)
+        rest = -math.prod(sizes)
+        if sizes.count(-1) == 1 and rest > 0:
+            sizes[sizes.index(-1)] = x.size // rest
+        if math.prod(sizes) != x.size or min(sizes, default=0) < 0:
+            raise ShapeError(f"{_listed([x])} cannot be reshaped to {tuple(shape)}.")
+        return x if tuple(sizes) == x.shape else self.add("reshape", [x], sizes, x.dtype)
+
+    def transpose(self, x: Node, axes: Sequence[int]) -> Node:
+        order = tuple(normal_axis(axis, len(x.shape)) for axis in axes)
+        identity = tuple(range(len(x.shape)))
+        if tuple(sorted(order)) != identity:
+            raise ShapeError(f"{tuple(axes)} is not an order of the axes of {_listed([x])}.")
+        if order == identity:
+            return x
+        return self.add("transpose", [x], [x.shape[a] for a in order], x.dtype, axes=order)
+
+    def broadcast(self, x: Node, shape: Sequence[int]) -> Node:
+        shape = tuple(shape)
+        if broadcast_shapes("broadcast", [x.shape, shape]) != shape:
+            raise ShapeError(f"{_listed([x])} cannot be broadcast to {shape}.")
+        return x if shape == x.shape else self.add("broadcast", [x], shape, x.dtype)
+
+    def slice(self, x: Node, slices: Sequence[slice]) -> Node:
+        """Python's slices, for the leading axes."""
+        starts, steps, shape = _resolve(slices, x.shape)
+        if shape == x.shape and all(step == 1 for step in steps):
+            return x
+        return self.add("slice", [x], shape, x.dtype, starts=starts, steps=steps)
+
+    def window(
+        self,
+        x: Node,
+        axes: Sequence[int],
+        sizes: Sequence[int],
+        steps: Sequence[int] | None = None,
+        dilations: Sequence[int] | None = None,
+    ) -> Node:
+        """Sliding windows: each of `axes` counts windows, and their cells are new last axes."""
+        axes = tuple(normal_axis(axis, len(x.shape)) for axis in axes)
+        if len(set(axes)) < len(axes):
+            raise UnsupportedError("An axis is windowed twice. Take one window after the other.")
+        steps, dilations = tuple(steps or [1] * len(axes)), tuple(dilations or [1] * len(axes))
+        shape = list(x.shape)
+        for axis, size, step, dilation in zip(axes, sizes, steps, dilations, strict=True):
+            span = (size - 1) * dilation + 1
+            if span > shape[axis] or min(size, step, dilation) < 1:
+                raise ShapeError(f"A window of {span} does not fit axis {axis} of {_listed([x])}.")
+            shape[axis] = (shape[axis] - span) // step + 1
+        shape += sizes
+        return self.add("window", [x], shape, x.dtype, axes=axes, steps=steps, dilations=dilations)
+
+    # Values assembled from several others
+
+    def concat(self, parts: Sequence[Node], axis: int) -> Node:
+        first = parts[0]
+        axis = normal_axis(axis, len(first.shape))
+
+        def others(node: Node) -> object:
+            return len(node.shape), node.shape[:axis], node.shape[axis + 1 :], node.dtype
+
+        for part in parts:
+            if others(part) != others(first):
+                raise ShapeError(f"{_listed([first, part])} cannot be joined along axis {axis}.")
+        if len(parts) == 1:
+            return first
+        if len(parts) > MAX_CONCAT_PARTS:
+            starts = range(0, len(parts), MAX_CONCAT_PARTS)
+            return self.concat(
+                [self.concat(parts[k : k + MAX_CONCAT_PARTS], axis) for k in starts], axis
+            )
+        shape = list(first.shape)
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        return self.add("concat", parts, shape, first.dtype, axis=axis)
+
+    def pad(self, x: Node, widths: Sequence[tuple[int, int]], fill: Node) -> Node:
+        """`widths` has a (before, after) pair for every axis."""
+        if len(widths) != len(x.shape) or any(min(pair) < 0 for pair in widths):
+            raise ShapeError(f"{_listed([x])} cannot be padded by {list(widths)}.")
+        shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
+        if shape == x.shape:
+            return x
+        operands = [x, self.cast(self.reshape(fill, ()), x.dtype)]
+        return self.add("pad", operands, shape, x.dtype, before=tuple(int(b) for b, _ in widths))
+
+    def update(self, base: Node, slices: Sequence[Any], values: Node) -> Node:
+        """`base` with `values`, cast and broadcast, in the place of `base[slices]`."""
+        starts, steps, shape = _resolve(slices, base.shape)
+        values = self.broadcast(self.cast(values, base.dtype), shape)
+        if shape == base.shape and all(step == 1 for step in steps):
+            return values
+        return self.add(
+            "update", [base, values], base.shape, base.dtype, starts=starts, steps=steps
+        )
+
+    # Reductions and scans
+
+    def reduce(self, op: str, x: Node, axes: Iterable[int], keepdims: bool = False) -> Node:
+        """The result keeps the dtype. An arg-reduction gives int64, row-major over `axes`."""
+        axes = tuple(sorted(normal_axis(axis, len(x.shape)) for axis in axes))
+        if len(set(axes)) < len(axes):
+            raise ShapeError(f"{op} names an axis twice: {axes}.")
+        if op in ("max", "min", *ARG_REDUCTIONS) and any(x.shape[axis] == 0 for axis in axes):
+            raise ShapeError(f"{op} over an empty axis of {_listed([x])} has no result.")
+        if op in ("any", "all"):
+            x = self.cast(x, BOOL)
+        shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+        if not keepdims:
+            shape = [size for axis, size in enumerate(shape) if axis not in axes]
+        dtype = INT64 if op in ARG_REDUCTIONS else x.dtype
+        return self.add(op, [x], shape, dtype, axes=axes, keepdims=bool(keepdims))
+
+    def scan(self, op: str, x: Node, axis: int) -> Node:
+        return self.add(op, [x], x.shape, x.dtype, axis=normal_axis(axis, len(x.shape)))
+
+    # Indexing by values
+
+    def gather(
+        self, data: Node, indices: Sequence[Node], follows: Follows, shape: Sequence[int]
+    ) -> Node:
+        """The element of `data` for each position of `shape`.
+
+        `follows` has an entry for each axis of `data`: the axis of the result whose position it
+        takes, or None to take its position from the next of `indices`. Those broadcast to `shape`,
+        and negative ones count from the end. `table[ids]` with ids of shape (B, S) is
+        `gather(table, [ids reshaped to (B, S, 1)], (None, 2), (B, S, D))`.
+        """
+        _check_indexing(data, indices, follows, tuple(shape))
+        return self.add("gather", [data, *indices], shape, data.dtype, follows=tuple(follows))
+
+    def scatter(
+        self, base: Node, indices: Sequence[Node], follows: Follows, values: Node, combine: str
+    ) -> Node:
+        """`base` with `values` combined into the places that `gather` would read them from.
+
+        `combine` is "set" (the last index wins), "sum", "prod", "max" or "min".
+        """
+        _check_indexing(base, indices, follows, values.shape)
+        operands = [self.copy(base), self.cast(values, base.dtype), *indices]
+        return self.add(
+            "scatter", operands, base.shape, base.dtype, follows=tuple(follows), combine=combine
+        )
+
+    # Products
+
+    def matmul(self, a: Node, b: Node) -> Node:
+        if min(len(a.shape), len(b.shape)) < 2 or a.shape[-1] != b.shape[-2] or a.dtype != b.dtype:
+            raise ShapeError(f"{_listed([a, b])} cannot be multiplied as matrices.")
+        batch = broadcast_shapes("matmul", [a.shape[:-2], b.shape[:-2]])
+        return self.add("matmul", [a, b], (*batch, a.shape[-2], b.shape[-1]), a.dtype)
+
+
+def normal_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ShapeError(f"There is no axis {axis} in a value of rank {rank}.")
+    return int(axis) % rank
+
+
+def broadcast_shapes(op: str, shapes: Sequence[Shape]) -> Shape:
+    result = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size not in (1, result[axis]):
+                raise ShapeError(
+                    f"The shapes {' and '.join(map(str, shapes))} in {op} do not broadcast: "
+                    "counted from the right, sizes must be equal or 1."
+                )
+    return tuple(result)
+
+
+def _listed(nodes: Sequence[Node]) -> str:
+    return " and ".join(describe(node.shape, node.dtype) for node in nodes)
+
+
+def _resolve(slices: Sequence[slice], shape: Shape) -> tuple[Shape, Shape, Shape]:
+    """Starts, steps and sizes. An axis of one cell or none gets a step of 1."""
+    padded = [*slices, *[slice(None)] * (len(shape) - len(slices))]
+    if any(part.step == 0 for part in slices):
+        raise ShapeError("A slice has a step of zero.")
+    ranges = [range(size)[part] for part, size in zip(padded, shape, strict=True)]
+    return (
+        tuple(cells.start if cells else 0 for cells in ranges),
+        tuple(cells.step if len(cells) > 1 else 1 for cells in ranges),
+        tuple(map(len, ranges)),
+    )
+
+
+def _check_indexing(data: Node, indices: Sequence[Node], follows: Follows, shape: Shape) -> None:
+    if len(follows) != len(data.shape) or follows.count(None) != len(indices):
+        raise ShapeError(f"{len(indices)} indices do not fit {_listed([data])}.")
+    for index in indices:
+        if not is_integer(index.dtype):
+            raise ShapeError(f"An index must be an integer, not {index.dtype.name}.")
+        if broadcast_shapes("indexing", [index.shape, shape]) != shape:
+            raise ShapeError(f"An index of shape {index.shape} does not broadcast to {shape}.")
+    for axis, (size, followed) in enumerate(zip(data.shape, follows, strict=True)):
+        if followed is None and size == 0 and math.prod(shape):
+            raise IndexRangeError(f"Axis {axis} of {_listed([data])} is empty, so no index fits.")
+        if followed is not None and shape[followed] > size:
+            raise ShapeError(f"Axis {axis} of {_listed([data])} is shorter than {shape[followed]}.")

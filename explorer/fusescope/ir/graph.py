@@ -1,0 +1,127 @@
+"""Nodes and graphs. Nodes name their inputs, so nothing recurses on a graph's depth.
+
+The ops that are not rows of the elementwise table, with their inputs and attributes:
+
+| op | inputs | attrs |
+|---|---|---|
+| input | | |
+| constant | | value: an array of the node's shape and dtype |
+| iota | | (counts 0, 1, 2... along its one axis) |
+| reshape, broadcast | x | (the node's own shape says it all) |
+| transpose | x | axes |
+| slice | x | starts, steps: one of each per axis |
+| window | x | axes, steps, dilations; the windows are the trailing axes |
+| concat | parts | axis |
+| pad | x, fill (rank 0) | before: the cells added in front of each axis |
+| update | base, values | starts, steps: a copy of base with that slice replaced |
+| sum, prod, max, min, any, all, argmax, argmin | x | axes, keepdims |
+| cumsum, cumprod | x | axis |
+| gather | data, indices... | follows: see `Builder.gather` |
+| scatter | base (its own `copy`), values, indices... | follows, combine |
+| matmul | a, b | (rank 2 or more; the batch axes broadcast) |
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any
+
+from fusescope.ir.dtypes import DType, Shape, describe
+
+MAX_OPS = 50_000
+MAX_RANK = 16
+
+SOURCES = frozenset({"input", "constant", "iota"})
+VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice", "window"})
+SELECTIONS = frozenset({"concat", "pad", "update"})
+ARG_REDUCTIONS = frozenset({"argmax", "argmin"})
+REDUCTIONS = frozenset({"sum", "prod", "max", "min", "any", "all"}) | ARG_REDUCTIONS
+SCANS = frozenset({"cumsum", "cumprod"})
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The op that the user wrote. Every node that it was lowered to shares one `call` number."""
+
+    op: str = ""
+    file: str | None = None
+    line: int | None = None
+    call: int = 0
+
+    def __str__(self) -> str:
+        if self.file is None:
+            return self.op
+        name = PurePath(self.file).name
+        return name if self.line is None else f"{name}:{self.line}"
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Node:
+    """One value, and the op that computes it from the nodes that `inputs` names."""
+
+    name: str
+    op: str
+    inputs: tuple[str, ...]
+    shape: Shape
+    dtype: DType
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    origin: Origin = Origin()
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_literal(self) -> bool:
+        """A constant of one element, which is written into the source and needs no buffer."""
+        return self.op == "constant" and self.size == 1
+
+    @property
+    def computes(self) -> bool:
+        return self.op not in SOURCES and self.op not in VIEWS
+
+    def __repr__(self) -> str:
+        operands = str(self.attrs["value"].flat[0]) if self.is_literal else ", ".join(self.inputs)
+        attrs = "".join(f", {key}={value}" for key, value in self.attrs.items() if key != "value")
+        return f"{self.name}: {describe(self.shape, self.dtype)} = {self.op}({operands}{attrs})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """Nodes in an order in which they can be computed.
+
+    Outputs are distinct nodes, and none is an input or a constant: each gets a buffer of its own.
+    """
+
+    name: str
+    nodes: tuple[Node, ...]
+    outputs: tuple[str, ...]
+    cuts: frozenset[str] = frozenset()
+
+    @cached_property
+    def by_name(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def position(self) -> dict[str, int]:
+        return {node.name: position for position, node in enumerate(self.nodes)}
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(node.name for node in self.nodes if node.op == "input")
+
+    def __getitem__(self, name: str) -> Node:
+        return self.by_name[name]
+
+    def operands(self, node: Node) -> list[Node]:
+        return [self.by_name[name] for name in node.inputs]
+
+    def __repr__(self) -> str:
+        lines = [f"graph {self.name}", *map(repr, self.nodes), f"return {', '.join(self.outputs)}"]
+        return "\n  ".join(lines)

@@ -1,0 +1,98 @@
+"""The launch plan: the compiler's whole output, as plain data.
+
+The GPU launcher, the emulator, the CPU runner and the exporters all read this and nothing else.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from fusescope.ir.dtypes import Array, DType, Shape
+from fusescope.targets import Target
+
+ALIGNMENT = 16
+"""Kernels assume that every buffer is C-contiguous and starts at a multiple of this."""
+
+Dim3 = tuple[int, int, int]
+Role = Literal["input", "constant", "output", "temporary", "status"]
+Access = Literal["read", "write", "update"]
+StepKind = Literal["scaffold", "helpers", "load", "op", "silent", "store", "main_loop"]
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Memory that kernels use, named after the node whose value it holds.
+
+    The one status buffer, if any, is an int32 that must be zero before a run. A kernel that meets
+    an index out of range writes k + 1 there, and `Plan.index_errors[k]` is the message.
+    """
+
+    name: str
+    shape: Shape
+    dtype: DType
+    role: Role
+    offset: int = 0  # a temporary's first byte in the workspace; dead ones are overlaid
+    value: Array | None = field(default=None, repr=False)  # a constant's contents
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A pointer parameter. "write" fills the whole buffer; "update" changes parts of it."""
+
+    name: str
+    buffer: str
+    access: Access
+
+
+@dataclass(frozen=True)
+class Step:
+    """What one op, or one piece of scaffolding, added to a kernel's source."""
+
+    title: str
+    why: str
+    node: str | None
+    lines: tuple[int, ...]
+    kind: StepKind = "scaffold"
+    index: str | None = None  # the offset expression of a load or store
+    arguments: tuple[str, ...] = ()  # the parameters that this step was first to need
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """One kernel: an `extern "C" __global__` function called `name`, and how to launch it."""
+
+    name: str
+    kind: str
+    nodes: tuple[str, ...]
+    source: str | None = field(repr=False)  # None for a library call
+    flags: tuple[str, ...]  # for nvcc and NVRTC; the architecture comes from the target
+    steps: tuple[Step, ...] = field(repr=False)
+    schedule: Mapping[str, Any]
+    grid: Dim3
+    block: Dim3
+    arguments: tuple[Argument, ...]
+    bytes: int
+    flops: int
+    shared_bytes: int = 0  # dynamic shared memory
+    edited: bool = False  # the text is the user's, so it is not trusted
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Launches in order, over named buffers. An empty output has a buffer and no launch."""
+
+    name: str
+    target: Target
+    buffers: Mapping[str, Buffer]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]  # distinct, and never inputs or constants
+    launches: tuple[Launch, ...]
+    workspace_bytes: int = 0
+    index_errors: tuple[str, ...] = ()

@@ -1,0 +1,58 @@
+"""Each device's limits and peak rates, from NVIDIA's data sheets and programming guide."""
+
+from dataclasses import dataclass
+
+from fusescope.errors import OptionError
+
+WARP = 32
+MAX_THREADS = 1024
+MAX_GRID = (2**31 - 1, 65_535, 65_535)
+MAX_PARAMETER_BYTES = 4096
+MAX_STATIC_SHARED_BYTES = 48 * 1024
+
+KIB = 1024
+MIB = 1024 * KIB
+
+
+@dataclass(frozen=True)
+class Target:
+    """What code is scheduled for. Rates are peaks per second, never measurements."""
+
+    name: str
+    architecture: int  # 90 for sm_90; 0 for the CPU
+    multiprocessors: int
+    bandwidth: float
+    float32_flops: float
+    float64_flops: float
+    tensor_flops: float  # dense float16 with float32 accumulation
+    l2_bytes: int
+    threads_per_multiprocessor: int
+    blocks_per_multiprocessor: int
+    shared_bytes_per_multiprocessor: int
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.architecture > 0
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("t4", 75, 40, 320e9, 8.1e12, 0.25e12, 65e12, 4 * MIB, 1024, 16, 64 * KIB),
+        Target("a100", 80, 108, 1555e9, 19.5e12, 9.7e12, 312e12, 40 * MIB, 2048, 32, 164 * KIB),
+        Target("l4", 89, 58, 300e9, 30.3e12, 0.47e12, 121e12, 48 * MIB, 1536, 24, 100 * KIB),
+        Target("rtx4090", 89, 128, 1008e9, 82.6e12, 1.3e12, 165e12, 72 * MIB, 1536, 24, 100 * KIB),
+        Target("h100", 90, 132, 3350e9, 67e12, 34e12, 989e12, 50 * MIB, 2048, 32, 228 * KIB),
+        Target("h200", 90, 132, 4800e9, 67e12, 34e12, 989e12, 50 * MIB, 2048, 32, 228 * KIB),
+        Target("b200", 100, 148, 7700e9, 75e12, 37e12, 2250e12, 126 * MIB, 2048, 32, 228 * KIB),
+        # A nominal processor, so that the same program gives the same text on every machine.
+        Target("cpu", 0, 16, 40e9, 200e9, 100e9, 0.0, 1 * MIB, 1, 1, 0),
+    )
+}
+DEFAULT_TARGET = TARGETS["h100"]
+
+
+def named_target(name: object) -> Target:
+    if not isinstance(name, str) or name.lower() not in TARGETS:
+        raise OptionError(f"There is no target {name!r}. Choose one of {', '.join(TARGETS)}.")
+    return TARGETS[name.lower()]

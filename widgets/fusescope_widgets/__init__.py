@@ -1,0 +1,1 @@
+"""The notebook widget. It shows plain data and imports no compiler."""
