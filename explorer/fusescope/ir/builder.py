@@ -318,7 +318,7 @@ def _check_indexing(data: Node, indices: Sequence[Node], follows: Follows, shape
         if broadcast_shapes("indexing", [index.shape, shape]) != shape:
             raise ShapeError(f"An index of shape {index.shape} does not broadcast to {shape}.")
     for axis, (size, followed) in enumerate(zip(data.shape, follows, strict=True)):
-        if followed is None and size == 0 and math.prod(shape):
+        if followed is None and size == 0 and 0 not in shape:
             raise IndexRangeError(f"Axis {axis} of {_listed([data])} is empty, so no index fits.")
         if followed is not None and shape[followed] > size:
             raise ShapeError(f"Axis {axis} of {_listed([data])} is shorter than {shape[followed]}.")

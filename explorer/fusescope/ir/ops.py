@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from fusescope.ir.dtypes import FLOAT64, Array, DType, accumulator_of, kind_of
@@ -189,12 +188,12 @@ class Combiner:
 
 def _lowest(dtype: DType) -> Any:
     kind = kind_of(dtype)
-    return -math.inf if kind == "float" else 0 if kind == "bool" else ml_dtypes.iinfo(dtype).min
+    return -math.inf if kind == "float" else 0 if kind == "bool" else np.iinfo(dtype).min
 
 
 def _highest(dtype: DType) -> Any:
     kind = kind_of(dtype)
-    return math.inf if kind == "float" else 1 if kind == "bool" else ml_dtypes.iinfo(dtype).max
+    return math.inf if kind == "float" else 1 if kind == "bool" else np.iinfo(dtype).max
 
 
 COMBINERS = {
