@@ -1,0 +1,60 @@
+"""Compiled code on disk: keyed on all that went into it, written atomically, bounded in size."""
+
+import contextlib
+import functools
+import hashlib
+import itertools
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+MAX_BYTES = 512 * 1024**2
+WRITES_BETWEEN_TRIMS = 256
+
+_writes = itertools.count()
+
+
+def folder() -> Path:
+    """The cache folder, or a temporary one if it cannot be written."""
+    home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    wanted = os.environ.get("FUSESCOPE_CACHE_DIR") or f"{home}/fusescope"
+    path = Path(os.path.expanduser(wanted)).absolute()
+    with contextlib.suppress(OSError):
+        path.mkdir(parents=True, exist_ok=True)
+    return path if path.is_dir() and os.access(path, os.W_OK) else Path(_temporary().name)
+
+
+@functools.cache
+def _temporary() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="fusescope-")
+
+
+def cached(key: Iterable[str], suffix: str, make: Callable[[Path], object]) -> Path:
+    """The file for `key`. If it is new, `make` writes it to a path in an empty scratch folder."""
+    digest = hashlib.sha256("\0".join(key).encode()).hexdigest()
+    path = folder() / f"fusescope-{digest[:32]}{suffix}"
+    with contextlib.suppress(FileNotFoundError):
+        os.utime(path)  # marks it as recently used
+        return path
+    if next(_writes) % WRITES_BETWEEN_TRIMS == 0:
+        trim(MAX_BYTES)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        draft = Path(scratch, f"draft{suffix}")
+        make(draft)
+        draft.replace(path)
+    return path
+
+
+def trim(limit: int) -> None:
+    """Deletes the least recently used entries until the rest fit in `limit` bytes."""
+    entries = []
+    for path in folder().glob("fusescope-" + "[0-9a-f]" * 32 + ".*"):
+        with contextlib.suppress(FileNotFoundError):  # another process may be trimming too
+            status = path.stat()
+            entries.append((status.st_mtime, status.st_size, path))
+    total = 0
+    for _, size, path in sorted(entries, reverse=True):
+        total += size
+        if total > limit:
+            path.unlink(missing_ok=True)

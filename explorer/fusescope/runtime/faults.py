@@ -1,0 +1,109 @@
+"""What can go wrong in a kernel, and the launches that CUDA itself would refuse."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from fusescope.errors import KernelError
+from fusescope.plan import Launch
+from fusescope.targets import (
+    KIB,
+    MAX_GRID,
+    MAX_PARAMETER_BYTES,
+    MAX_STATIC_SHARED_BYTES,
+    MAX_THREADS,
+    Target,
+)
+
+MAX_BLOCK = (1024, 1024, 64)
+POINTER_BYTES = 8
+
+_COMMENT_OR_LITERAL = re.compile(
+    r"""(//(?:\\\n|[^\n])*|/\*.*?\*/)|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.DOTALL
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault in a kernel. `line` is 1-based in its source."""
+
+    kernel: str
+    line: int | None
+    message: str
+
+    def __str__(self) -> str:
+        place = self.kernel if self.line is None else f"{self.kernel}, line {self.line}"
+        return f"{place}: {self.message}"
+
+
+def kernel_error(launch: Launch, message: str, line: int | None = None) -> KernelError:
+    """An error whose one argument is the Finding."""
+    return KernelError(Finding(launch.name, line, message))
+
+
+def source_of(launch: Launch) -> str:
+    if launch.source is None:
+        raise kernel_error(launch, "This launch is a library call, so it has no CUDA to compile.")
+    return launch.source.removeprefix("\ufeff").replace("\r\n", "\n")
+
+
+def without_comments(source: str) -> str:
+    """The same code on the same lines."""
+    return _COMMENT_OR_LITERAL.sub(
+        lambda match: " " + "\n" * match[0].count("\n") if match[1] else match[0], source
+    )
+
+
+def check_launch(launch: Launch) -> None:
+    """Refuses a geometry or a parameter list that no GPU accepts."""
+    for name, sizes, least, limits in (
+        ("grid", launch.grid, 0, MAX_GRID),
+        ("block", launch.block, 1, MAX_BLOCK),
+    ):
+        if not all(least <= size <= limit for size, limit in zip(sizes, limits, strict=True)):
+            raise kernel_error(launch, f"CUDA allows a {name} of 1 up to {limits}, not {sizes}.")
+    threads = math.prod(launch.block)
+    if threads > MAX_THREADS:
+        raise kernel_error(launch, f"CUDA allows {MAX_THREADS} threads in a block, not {threads}.")
+    if len(launch.arguments) * POINTER_BYTES > MAX_PARAMETER_BYTES:
+        raise kernel_error(
+            launch,
+            f"CUDA allows {MAX_PARAMETER_BYTES} bytes of parameters, which is "
+            f"{MAX_PARAMETER_BYTES // POINTER_BYTES} pointers, not {len(launch.arguments)}.",
+        )
+    code = without_comments(source_of(launch))
+    name = re.escape(launch.name)
+    if not re.search(rf"\b{name}\s*\(", code) or not re.search(r'\bextern\s*"C"', code):
+        raise kernel_error(
+            launch, f'The source must define `extern "C" __global__ void {launch.name}(...)`.'
+        )
+    bounds = re.search(rf"__launch_bounds__\s*\(\s*(\d+)\s*[,)][^;{{]*\b{name}\s*\(", code)
+    if bounds and threads > int(bounds[1]):
+        raise kernel_error(
+            launch,
+            f"The block has {threads} threads, but __launch_bounds__ allows {bounds[1]}. "
+            "Change one to match the other.",
+            code.count("\n", 0, bounds.start()) + 1,
+        )
+
+
+def reserved_shared_bytes(target: Target) -> int:
+    """What the driver keeps of each block's shared memory."""
+    return KIB if target.architecture >= 80 else 0
+
+
+def check_shared_memory(launch: Launch, target: Target, static_bytes: int) -> None:
+    if static_bytes > MAX_STATIC_SHARED_BYTES:
+        raise kernel_error(
+            launch,
+            f"CUDA allows {MAX_STATIC_SHARED_BYTES} bytes of __shared__ arrays, and these take "
+            f"about {static_bytes}. Make them smaller.",
+        )
+    limit = target.shared_bytes_per_multiprocessor - reserved_shared_bytes(target)
+    limit = max(limit, MAX_STATIC_SHARED_BYTES)
+    if launch.shared_bytes < 0 or static_bytes + launch.shared_bytes > limit:
+        raise kernel_error(
+            launch,
+            f"A block on {target.name} may use {limit} bytes of shared memory, "
+            f"not {static_bytes + launch.shared_bytes}.",
+        )

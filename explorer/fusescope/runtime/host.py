@@ -1,0 +1,189 @@
+"""Kernels loaded into this process: the CPU schedule, and the emulator."""
+
+import _ctypes
+import ctypes
+import functools
+import math
+import os
+import platform
+import re
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fusescope.ir.dtypes import Array
+from fusescope.plan import Launch, Plan
+from fusescope.runtime.faults import check_launch, check_shared_memory, kernel_error
+from fusescope.runtime.progress import Progress, compile_all
+from fusescope.runtime.toolchain import Build, Compiler, build_kernel, build_native, find_compiler
+
+CACHE_LINE = 64
+POISON = 0xFF  # a NaN in every floating-point dtype
+SLICE_SECONDS = 0.1
+
+_emulator_lock = threading.Lock()
+
+
+class Job(ctypes.Structure):
+    """Laid out as in native/job.h."""
+
+    _fields_ = (
+        ("entry", ctypes.c_void_p),
+        ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
+        ("dynamic_shared_bytes", ctypes.c_int),
+        ("argument_count", ctypes.c_int),
+        ("slots", ctypes.POINTER(ctypes.c_int)),
+    )
+
+
+class Fault(ctypes.Structure):
+    """Laid out as in native/scheduler.h."""
+
+    _fields_ = (
+        ("line", ctypes.c_int),
+        ("code", ctypes.c_longlong),
+        ("message", ctypes.c_char * 400),
+    )
+
+
+@functools.cache
+def blocks_library(compiler: Compiler) -> ctypes.CDLL:
+    return ctypes.CDLL(str(build_native(compiler, "blocks.cpp", "-fopenmp", "-pthread")))
+
+
+@functools.cache
+def emulator_library(compiler: Compiler) -> ctypes.CDLL:
+    # A fortified longjmp refuses to change stacks, and macOS hides ucontext.h by default.
+    flags = "-U_FORTIFY_SOURCE -fcf-protection=none"
+    if sys.platform == "darwin":
+        flags = "-D_XOPEN_SOURCE -D_DARWIN_C_SOURCE"
+    return ctypes.CDLL(str(build_native(compiler, "emulator.cpp", flags, "-U_FORTIFY_SOURCE")))
+
+
+class HostKernel:
+    """A launch, compiled and loaded. It runs over a table of the plan's buffer addresses."""
+
+    def __init__(self, plan: Plan, launch: Launch, slots: dict[str, int], build: Build) -> None:
+        check_launch(launch)
+        compiler = find_compiler()
+        self.launch = launch
+        self.path = build_kernel(compiler, launch, build)
+        self._emulated = build != "cpu"
+        self.runtime = emulator_library(compiler) if self._emulated else blocks_library(compiler)
+        try:
+            library = ctypes.CDLL(str(self.path))
+        except OSError as error:
+            raise kernel_error(launch, f"The compiled kernel does not load: {error}") from None
+        # A process can map only so many libraries, and a long session compiles thousands.
+        weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
+        entry = library["fusescope_describe" if self._emulated else "fusescope_run_block"]
+        places = [slots[argument.buffer] for argument in launch.arguments]
+        self.job = ctypes.pointer(
+            Job(
+                ctypes.cast(entry, ctypes.c_void_p),
+                tuple(launch.grid),
+                tuple(launch.block),
+                launch.shared_bytes,
+                len(places),
+                (ctypes.c_int * len(places))(*places),
+            )
+        )
+        if self._emulated:
+            check_shared_memory(launch, plan.target, self.runtime.static_shared_bytes(self.job))
+
+    def __call__(self, table: Any) -> None:
+        if self._emulated:
+            self._emulate(table)
+        else:
+            self.runtime.run_blocks(self.job, table)
+
+    def _emulate(self, table: Any) -> None:
+        """Runs the grid in slices, between which Python can notice an interrupt."""
+        total, done, count, fault = math.prod(self.launch.grid), 0, 16, Fault()
+        with Progress(f"Emulating {self.launch.name}", total, "block") as progress:
+            while done < total:
+                began, last = time.monotonic(), min(done + count, total)
+                blocks = ctypes.c_longlong(done), ctypes.c_longlong(last)
+                with _emulator_lock:
+                    stopped = self.runtime.emulate(self.job, table, *blocks, ctypes.byref(fault))
+                if stopped:
+                    raise kernel_error(self.launch, fault.message.decode(), fault.line or None)
+                done = last
+                count *= 4 if time.monotonic() - began < SLICE_SECONDS else 1
+                progress.reach(done)
+
+
+def slots_of(plan: Plan) -> dict[str, int]:
+    return {name: slot for slot, name in enumerate(plan.buffers)}
+
+
+def build_of(plan: Plan, launch: Launch) -> Build:
+    """An edited kernel may use any of CUDA, so even a CPU plan emulates it."""
+    alone = math.prod(launch.block) == 1 and not launch.shared_bytes
+    return "cpu" if alone and not plan.target.is_gpu and not launch.edited else "emulator"
+
+
+def aligned_bytes(count: int) -> Array:
+    memory = np.empty(count + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + count]
+
+
+def free_memory() -> int:
+    """What the system can still give, within the container's limit if there is one."""
+    try:
+        report = Path("/proc/meminfo").read_text()
+    except OSError:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    free = 1024 * sum(map(int, re.findall(r"(?:MemAvailable|SwapFree):\s*(\d+)", report)))
+    try:
+        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
+        used = re.findall(r"^anon (\d+)", Path("/sys/fs/cgroup/memory.stat").read_text(), re.M)
+    except (OSError, ValueError):
+        return free
+    return min(free, limit - sum(map(int, used)))
+
+
+@functools.cache
+def processor_name() -> str:
+    report = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", report.read_text()) if report.exists() else None
+    return found[1].strip() if found else platform.machine()
+
+
+class Host:
+    """The machine that Python runs on, as a device."""
+
+    def __init__(self, poisons: bool) -> None:
+        self._poisons = poisons
+
+    def compile(self, plan: Plan) -> list[HostKernel]:
+        slots = slots_of(plan)
+        return compile_all(
+            lambda launch: HostKernel(plan, launch, slots, build_of(plan, launch)), plan.launches
+        )
+
+    def free_memory(self) -> int:
+        return free_memory()
+
+    def allocate(self, count: int) -> Array:
+        memory = aligned_bytes(count)
+        if self._poisons:
+            memory.fill(POISON)
+        return memory
+
+    def adopt(self, array: Any) -> Array:
+        return np.asarray(array) if isinstance(array, np.ndarray) else np.asarray(array.get())
+
+    def address(self, array: Array) -> int:
+        return array.ctypes.data
+
+    def table(self, addresses: Sequence[int]) -> Any:
+        return (ctypes.c_void_p * len(addresses))(*addresses)

@@ -1,0 +1,40 @@
+// What a compiled kernel and the scheduler know of each other.
+#pragma once
+
+struct uint3 {
+  unsigned x, y, z;
+};
+
+namespace fusescope {
+
+using Bits = unsigned long long;
+
+constexpr int max_dynamic_shared_bytes = 227 * 1024;
+
+struct Position {
+  uint3 thread, block, block_size, grid_size;
+};
+
+enum class Collective { shuffle, ballot, sync };
+enum class Access { read, write, atomic };
+enum class Trap { misaligned, out_of_bounds, requested };
+
+// What a kernel may ask of the scheduler. `code` is an address in the kernel's machine code.
+struct Services {
+  int (*barrier)(int vote, int line);  // returns the number of threads that voted
+  Bits (*collective)(Collective kind, unsigned mask, Bits value, int source_lane, int line);
+  void (*fence)();
+  void (*access)(const void* address, Bits size, Access kind, const void* code);
+  void (*trap)(Trap kind, const void* code);
+};
+
+// What a kernel's library offers, filled in by its `fusescope_describe`.
+struct Kernel {
+  void (*run_thread)(void* const* arguments);
+  Position* position;
+  const Services** services;
+  char* dynamic_shared;
+  char* shared_anchor;  // a byte among the kernel's __shared__ variables
+};
+
+}  // namespace fusescope

@@ -1,0 +1,30 @@
+// One launch, laid out as `Job` in host.py.
+#pragma once
+
+#include "fusescope_interface.h"
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace fusescope {
+
+constexpr int max_arguments = 512;
+
+struct Job {
+  void* entry;  // the kernel library's one function
+  uint3 grid, block;
+  int dynamic_shared_bytes;
+  int argument_count;
+  const int* slots;  // each argument's place in the table of buffer addresses
+
+  void gather(void* const* table, void** arguments) const {
+    for (int k = 0; k < argument_count; ++k) arguments[k] = table[slots[k]];
+  }
+};
+
+inline uint3 unflatten(long long index, uint3 size) {
+  if (index < size.x) return {unsigned(index), 0, 0};
+  const long long row = index / size.x;
+  return {unsigned(index % size.x), unsigned(row % size.y), unsigned(row / size.y)};
+}
+
+}  // namespace fusescope

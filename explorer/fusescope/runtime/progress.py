@@ -1,0 +1,51 @@
+"""Progress bars that appear only when work turns out to be long."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self, TypeVar
+
+PATIENCE_SECONDS = 2.0
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Progress:
+    """Imports tqdm only once there is something to show."""
+
+    def __init__(self, title: str, total: int, unit: str) -> None:
+        self._options: dict[str, Any] = {"desc": title, "total": total, "unit": unit}
+        self._total = total
+        self._began = time.monotonic()
+        self._bar: Any = None
+
+    def reach(self, done: int) -> None:
+        if self._bar is not None:
+            self._bar.update(done - self._bar.n)
+        elif done < self._total and time.monotonic() - self._began > PATIENCE_SECONDS:
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(initial=done, leave=False, **self._options)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+def compile_all(build: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Builds on all cores. An error or an interrupt drops the builds that have not begun."""
+    pool = ThreadPoolExecutor(os.cpu_count())
+    results: list[Result] = []
+    try:
+        with Progress("Compiling", len(items), "kernel") as progress:
+            for result in pool.map(build, items):
+                results.append(result)
+                progress.reach(len(results))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    return results

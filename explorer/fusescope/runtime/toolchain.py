@@ -1,0 +1,174 @@
+"""The host's C++ compiler: builds CUDA text, and the native code that runs it, into libraries."""
+
+import functools
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import string
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from fusescope.errors import MissingToolError
+from fusescope.plan import Launch
+from fusescope.runtime.cache import cached
+from fusescope.runtime.faults import kernel_error, source_of, without_comments
+
+INCLUDE = Path(__file__).with_name("include")
+NATIVE = Path(__file__).with_name("native")
+KERNEL_FILE = "kernel.cu"
+
+Build = Literal["cpu", "emulator", "watched"]
+
+_LIBRARY = "-std=c++17 -shared -fPIC -pipe -w -fvisibility=hidden -fno-exceptions -fno-rtti"
+_KERNEL = (
+    "-nostdinc -include fusescope_cuda.h -fno-strict-aliasing -fno-math-errno -fno-trapping-math "
+    "-fsigned-char -fno-threadsafe-statics -fno-stack-protector -nodefaultlibs"
+)
+_BUILDS: dict[Build, str] = {
+    "cpu": "-O3 -D__FUSESCOPE_CPU__",
+    "emulator": "-O1",
+    # The compiler adds the sanitizers' calls, and fusescope_hooks.h answers them.
+    "watched": "-O1 -gdwarf-4 -g1 -D__FUSESCOPE_WATCH__ -fsanitize=thread,alignment,bounds",
+}
+_WATCHED_BY_GCC = "--param=tsan-instrument-func-entry-exit=0"
+_WATCHED_BY_CLANG = (
+    "-fno-sanitize-link-runtime -fno-sanitize-thread-func-entry-exit -fno-finite-loops "
+    "-mllvm -tsan-instrument-read-before-write"
+)
+_SYSTEM_LIBRARIES = "-lSystem" if sys.platform == "darwin" else "-lm -lc -lgcc"
+
+_DYNAMIC_SHARED = re.compile(
+    r"\b(?:extern\s+__shared__|__shared__\s+extern)\s+(?:(?:__align__|alignas)\s*\(.*?\)\s)?"
+    r"(?P<type>[^;\[]+?)\b(?P<name>\w+)\s*\[\s*\]"
+)
+
+
+class BuildError(Exception):
+    """Carries the compiler's own words to whoever can explain them."""
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    macros: str  # all that it predefines, which pins down its version and the processor
+
+    @property
+    def is_clang(self) -> bool:
+        return "__clang__" in self.macros
+
+    @property
+    def version(self) -> str:
+        found = re.search(r'__VERSION__ "(.*)"', self.macros)
+        return found[1] if found else "unknown version"
+
+
+def find_compiler() -> Compiler:
+    return _find_compiler(os.environ.get("CXX", ""), os.environ.get("PATH", ""))
+
+
+@functools.cache
+def _find_compiler(chosen: str, path: str) -> Compiler:
+    candidates = [shlex.split(chosen)] if chosen.strip() else [["g++"], ["clang++"], ["c++"]]
+    for command in candidates if sys.platform != "win32" else ():
+        if not shutil.which(command[0], path=path):
+            continue
+        for tuning in (["-march=native"], ["-mcpu=native"], []):
+            probe = [*command, *tuning, "-dM", "-E", "-x", "c++", os.devnull]
+            result = subprocess.run(probe, capture_output=True, text=True, errors="replace")
+            if result.returncode == 0 and "__cplusplus" in result.stdout:
+                return Compiler((*command, *tuning), "\n".join(sorted(result.stdout.splitlines())))
+    cause = f"CXX is {chosen!r}, which does not run as one" if chosen.strip() else "none was found"
+    raise MissingToolError(
+        f"Running kernels on the CPU needs a C++ compiler, and {cause}. Install g++ or clang++ "
+        "(`apt install g++`; on macOS `xcode-select --install`; on Windows use WSL), "
+        "or set CXX to one."
+    )
+
+
+@functools.cache
+def _own_sources() -> str:
+    files = sorted([*INCLUDE.iterdir(), *NATIVE.iterdir()])
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+
+
+def _build(compiler: Compiler, text: str, flags: Sequence[str]) -> Path:
+    flags = [*_LIBRARY.split(), *flags]
+
+    def make(library: Path) -> None:
+        library.with_name(KERNEL_FILE).write_text(text, encoding="utf-8")
+        files = [f"-I{INCLUDE}", f"-I{NATIVE}", "-x", "c++", KERNEL_FILE, "-o", library.name]
+        result = subprocess.run(
+            [*compiler.command, *files, *flags],
+            cwd=library.parent,
+            env=os.environ | {"LC_ALL": "C"},
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        if result.returncode:
+            raise BuildError(result.stderr)
+
+    return cached([text, *compiler.command, *flags, compiler.macros, _own_sources()], ".so", make)
+
+
+def build_native(compiler: Compiler, name: str, *attempts: str) -> Path:
+    """A file of `native/`, built with the first of several sets of flags that works."""
+    for flags in attempts:
+        try:
+            return _build(compiler, f'#include "{name}"\n', ["-O2", *flags.split()])
+        except BuildError as error:
+            log = str(error)
+    raise MissingToolError(
+        f"{compiler.command[0]} cannot build fusescope's runtime. Set CXX to g++ 11 or clang++ 14, "
+        f"or a later one. It said:\n{log[:2000]}"
+    )
+
+
+def _translation_unit(launch: Launch) -> str:
+    """The kernel and its entry point. Without its comments and name, twins compile once."""
+    code, name = without_comments(source_of(launch)), launch.name
+    mention = re.compile(rf"\b{re.escape(name)}\b")
+    if not launch.edited and len(mention.findall(code)) == 1:
+        name = "fusescope_kernel"
+        code = mention.sub(name, code)
+    code = _DYNAMIC_SHARED.sub(
+        r"static \g<type>* const \g<name> = ::fusescope::AnyPointer{::fusescope::dynamic_shared}",
+        code,
+    )
+    arguments = ", ".join(
+        f"::fusescope::AnyPointer{{fusescope_arguments[{k}]}}" for k in range(len(launch.arguments))
+    )
+    entry = string.Template((NATIVE / "entry.cpp").read_text())
+    return f"{code}\n{entry.substitute(name=name, arguments=arguments)}"
+
+
+def build_kernel(compiler: Compiler, launch: Launch, build: Build) -> Path:
+    contract = "off" if "--fmad=false" in launch.flags else "fast"
+    flags = f"{_KERNEL} {_BUILDS[build]} -ffp-contract={contract} {_SYSTEM_LIBRARIES}".split()
+    flags += [flag for flag in launch.flags if flag.startswith("-D")]
+    if build == "watched":
+        flags += (_WATCHED_BY_CLANG if compiler.is_clang else _WATCHED_BY_GCC).split()
+    try:
+        return _build(compiler, _translation_unit(launch), flags)
+    except BuildError as error:
+        raise kernel_error(launch, *_explain(launch, str(error))) from None
+
+
+def _explain(launch: Launch, log: str) -> tuple[str, int | None]:
+    """The compiler's first error, and its line."""
+    first = re.search(r"^(.*?):(\d+):(?:\d+:)? (?:fatal )?error: (.*)", log, re.MULTILINE)
+    if first is None:
+        return f"Compile error: {log.strip()[:2000]}", None
+    if first[1] == "launcher":
+        names = ", ".join(argument.name for argument in launch.arguments)
+        return f"Compile error: {launch.name} must take exactly these pointers: {names}.", None
+    # An error inside a header is reported at the kernel's line that led there.
+    caller = re.search(rf"{KERNEL_FILE}:(\d+)", log)
+    line = first[2] if first[1] == KERNEL_FILE else caller[1] if caller else None
+    return f"Compile error: {first[3]}", int(line) if line else None
