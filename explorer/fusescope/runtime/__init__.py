@@ -2,6 +2,24 @@
 
 from fusescope.runtime.executable import Bound, Executable
 from fusescope.runtime.faults import Finding
-from fusescope.runtime.loading import load, present_target
+from fusescope.runtime.gpu import present_target
+from fusescope.runtime.inspection import Inspection, inspect
+from fusescope.runtime.loading import load
+from fusescope.runtime.sanitizer import sanitize
+from fusescope.runtime.timing import Timing, time_call
+from fusescope.runtime.tools import Tool, survey
 
-__all__ = ["Bound", "Executable", "Finding", "load", "present_target"]
+__all__ = [
+    "Bound",
+    "Executable",
+    "Finding",
+    "Inspection",
+    "Timing",
+    "Tool",
+    "inspect",
+    "load",
+    "present_target",
+    "sanitize",
+    "survey",
+    "time_call",
+]

@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from fusescope.errors import IndexRangeError, LimitError, ShapeError
-from fusescope.ir.dtypes import describe
+from fusescope.ir.dtypes import Array, describe
 from fusescope.plan import ALIGNMENT, Buffer, Plan
 
 Kind = Literal["gpu", "emulator", "cpu"]
@@ -38,12 +38,17 @@ class Device(Protocol):
         """The addresses of the plan's buffers, in order, in the form that kernels take."""
 
 
+def slots_of(plan: Plan) -> dict[str, int]:
+    """Each buffer's place in a table of addresses."""
+    return {name: slot for slot, name in enumerate(plan.buffers)}
+
+
 def is_cupy(array: object) -> bool:
     return type(array).__module__.partition(".")[0] == "cupy"
 
 
-def to_numpy(array: Any) -> Any:
-    return array.get() if is_cupy(array) else np.asarray(array)
+def to_numpy(array: Any) -> Array:
+    return np.asarray(array.get() if is_cupy(array) else array)
 
 
 def check_inputs(plan: Plan, inputs: Sequence[Any]) -> list[Any]:
@@ -134,7 +139,7 @@ class Executable:
         bound = self.bind(inputs)
         bound.run()
         outputs = bound.outputs()
-        # On a GPU the kernels may still be running, and CuPy's pool knows when reuse is safe.
+        # The emulator poisons a new workspace, and on a GPU CuPy's pool does the reusing.
         if self.kind == "cpu" and not self._spare_workspaces:
             self._spare_workspaces.append(bound._workspace)
         return outputs

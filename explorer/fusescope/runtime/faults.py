@@ -15,6 +15,7 @@ from fusescope.targets import (
     Target,
 )
 
+KERNEL_FILE = "kernel.cu"  # what compilers are told that the source is called
 MAX_BLOCK = (1024, 1024, 64)
 POINTER_BYTES = 8
 
@@ -107,3 +108,16 @@ def check_shared_memory(launch: Launch, target: Target, static_bytes: int) -> No
             f"A block on {target.name} may use {limit} bytes of shared memory, "
             f"not {static_bytes + launch.shared_bytes}.",
         )
+
+
+def wrong_parameters(launch: Launch) -> str:
+    names = ", ".join(argument.name for argument in launch.arguments)
+    return f"Compile error: {launch.name} must take exactly these pointers: {names}."
+
+
+def check_parameter_count(launch: Launch, ptx: str) -> None:
+    """A launch on a GPU checks nothing, and would read pointers that were never passed."""
+    entry = re.search(rf"\.entry {re.escape(launch.name)}\s*\(([^)]*)", ptx)
+    widths = re.findall(r"\.param\s+(\S+)", entry[1]) if entry else []
+    if len(widths) != len(launch.arguments) or set(widths) - {".u64", ".b64"}:
+        raise kernel_error(launch, wrong_parameters(launch))

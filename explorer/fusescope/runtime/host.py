@@ -19,6 +19,7 @@ import numpy as np
 
 from fusescope.ir.dtypes import Array
 from fusescope.plan import Launch, Plan
+from fusescope.runtime.executable import slots_of, to_numpy
 from fusescope.runtime.faults import check_launch, check_shared_memory, kernel_error
 from fusescope.runtime.progress import Progress, compile_all
 from fusescope.runtime.toolchain import Build, Compiler, build_kernel, build_native, find_compiler
@@ -120,10 +121,6 @@ class HostKernel:
                 progress.reach(done)
 
 
-def slots_of(plan: Plan) -> dict[str, int]:
-    return {name: slot for slot, name in enumerate(plan.buffers)}
-
-
 def build_of(plan: Plan, launch: Launch) -> Build:
     """An edited kernel may use any of CUDA, so even a CPU plan emulates it."""
     alone = math.prod(launch.block) == 1 and not launch.shared_bytes
@@ -180,7 +177,7 @@ class Host:
         return memory
 
     def adopt(self, array: Any) -> Array:
-        return np.asarray(array) if isinstance(array, np.ndarray) else np.asarray(array.get())
+        return to_numpy(array)
 
     def address(self, array: Array) -> int:
         return array.ctypes.data

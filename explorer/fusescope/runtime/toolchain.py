@@ -17,11 +17,16 @@ from typing import Literal
 from fusescope.errors import MissingToolError
 from fusescope.plan import Launch
 from fusescope.runtime.cache import cached
-from fusescope.runtime.faults import kernel_error, source_of, without_comments
+from fusescope.runtime.faults import (
+    KERNEL_FILE,
+    kernel_error,
+    source_of,
+    without_comments,
+    wrong_parameters,
+)
 
 INCLUDE = Path(__file__).with_name("include")
 NATIVE = Path(__file__).with_name("native")
-KERNEL_FILE = "kernel.cu"
 
 Build = Literal["cpu", "emulator", "watched"]
 
@@ -166,8 +171,7 @@ def _explain(launch: Launch, log: str) -> tuple[str, int | None]:
     if first is None:
         return f"Compile error: {log.strip()[:2000]}", None
     if first[1] == "launcher":
-        names = ", ".join(argument.name for argument in launch.arguments)
-        return f"Compile error: {launch.name} must take exactly these pointers: {names}.", None
+        return wrong_parameters(launch), None
     # An error inside a header is reported at the kernel's line that led there.
     caller = re.search(rf"{KERNEL_FILE}:(\d+)", log)
     line = first[2] if first[1] == KERNEL_FILE else caller[1] if caller else None

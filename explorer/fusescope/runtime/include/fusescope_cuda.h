@@ -16,6 +16,8 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // One host thread runs a whole block, so its thread-local storage is the block's shared memory.
 #define __shared__ __attribute__((used)) thread_local
+// For the emulator's own code, whose memory accesses are not the kernel's.
+#define __unwatched__ __attribute__((no_sanitize("thread", "alignment", "bounds")))
 
 using size_t = decltype(sizeof(0));
 using ptrdiff_t = decltype((char*)0 - (char*)0);

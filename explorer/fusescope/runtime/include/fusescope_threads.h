@@ -23,16 +23,19 @@ inline T atomic_update(T* address, Change change) {
 
 #else
 
-inline int barrier(int vote, int line) { return services->barrier(vote, line); }
-inline Bits collective(Collective kind, unsigned mask, Bits value, int source, int line) {
+__unwatched__ inline int barrier(int vote, int line) { return services->barrier(vote, line); }
+__unwatched__ inline Bits collective(Collective kind, unsigned mask, Bits value, int source,
+                                     int line) {
   return services->collective(kind, mask, value, source, line);
 }
-inline void fence() { services->fence(); }
-__noinline__ inline void trap() { services->trap(Trap::requested, __builtin_return_address(0)); }
+__unwatched__ inline void fence() { services->fence(); }
+__unwatched__ __noinline__ inline void trap() {
+  services->trap(Trap::requested, __builtin_return_address(0));
+}
 
 // Emulated threads take turns, so a plain update is atomic.
 template <class T, class Change>
-__attribute__((noinline, no_sanitize("thread"))) T atomic_update(T* address, Change change) {
+__unwatched__ __noinline__ T atomic_update(T* address, Change change) {
 #ifdef __FUSESCOPE_WATCH__
   services->access(address, sizeof(T), Access::atomic, __builtin_return_address(0));
 #endif

@@ -12,6 +12,14 @@ using namespace fusescope;
 static bool forked = false;
 static const int registered = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
+EXPORT int has_openmp() {
+#ifdef _OPENMP
+  return true;
+#else
+  return false;
+#endif
+}
+
 EXPORT int thread_count() {
 #ifdef _OPENMP
   if (!forked) return omp_get_max_threads();

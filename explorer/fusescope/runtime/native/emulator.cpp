@@ -1,10 +1,20 @@
 // The emulator's entry points. Callers take turns: there is one launch at a time.
 #include "scheduler.h"
+#include "signals.h"
+#include "watcher.h"
 
 using namespace fusescope;
 
-static void trap(Trap, const void* code) {
-  stop(0, code, "Crash: thread %d of block %lld called __trap().", run.current, run.block);
+static void trap(Trap kind, const void* code) {
+  if (kind == Trap::misaligned)
+    stop(0, code,
+         "Misaligned access: thread %d of block %lld uses an address that is not a multiple of "
+         "its type's alignment. A 16-byte vector must start at a multiple of 16 bytes.",
+         run.current, run.block);
+  if (kind == Trap::out_of_bounds)
+    stop(0, code, "Out of bounds: thread %d of block %lld indexes outside a shared or local array.",
+         run.current, run.block);
+  stop(0, code, "Crash: thread %d of block %lld calls __trap().", run.current, run.block);
 }
 
 EXPORT int static_shared_bytes(const Job* job) {
@@ -24,4 +34,26 @@ EXPORT int emulate(const Job* job, void* const* table, long long first, long lon
   for (long long block = first; block < last && !run.stopped; ++block) run_block(block);
   fflush(stdout);
   return run.stopped;
+}
+
+// Runs the whole grid with every access checked. `regions` follow the kernel's arguments.
+EXPORT void emulate_watched(const Job* job, void* const* table, const Region* regions, int tracing,
+                            int backwards, int poison, double limit, Report* report) {
+  static const Services services = {barrier, collective, [] { watch.fenced = true; }, on_access,
+                                    trap};
+  begin_launch(*job, table, &services);
+  run.backwards = backwards, run.poison = poison, run.fault = &report->fatal;
+  begin_watch(regions, job->argument_count, tracing, report);
+  if (sigsetjmp(guard.escape, 1)) {
+    run.stopped = true;
+  } else {
+    raise_guard(limit);
+    const long long count = 1ll * job->grid.x * job->grid.y * job->grid.z;
+    for (long long k = 0; k < count && !run.stopped; ++k) {
+      run_block(backwards ? count - 1 - k : k);
+      judge_overwrite();
+    }
+  }
+  lower_guard();
+  end_watch();
 }

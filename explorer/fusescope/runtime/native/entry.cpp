@@ -11,10 +11,14 @@ extern "C" __attribute__((visibility("default"))) void fusescope_run_block(
 
 #else
 
-extern "C" __attribute__((visibility("default"))) void fusescope_describe(
+__unwatched__ static void fusescope_run_thread(void* const* fusescope_arguments) {
+  ::$name($arguments);
+}
+
+extern "C" __attribute__((visibility("default"))) __unwatched__ void fusescope_describe(
     ::fusescope::Kernel* fusescope_description) {
   *fusescope_description = {
-      [](void* const* fusescope_arguments) { ::$name($arguments); },
+      fusescope_run_thread,
       &::fusescope::position,
       &::fusescope::services,
       ::fusescope::dynamic_shared,

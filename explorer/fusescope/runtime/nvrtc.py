@@ -1,0 +1,111 @@
+"""Compiles CUDA with NVRTC, which needs no GPU. The only user of CuPy's NVRTC bindings."""
+
+import functools
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fusescope.errors import MissingToolError
+from fusescope.plan import Launch
+from fusescope.runtime.cache import cached
+from fusescope.runtime.faults import KERNEL_FILE, kernel_error, source_of
+
+INSTALL = (
+    "Install it with `pip install 'fusescope[cuda13]'`, or 'fusescope[cuda12]' beside "
+    "cupy-cuda12x. NVIDIA makes no macOS build."
+)
+
+
+@dataclass(frozen=True)
+class Nvrtc:
+    bindings: Any
+    version: str
+    path: str
+    architectures: tuple[int, ...]
+    headers: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Compiled:
+    ptx: str = field(repr=False)
+    cubin: bytes = field(repr=False)
+    log: str
+
+    def cubin_path(self) -> Path:
+        return cached([self.cubin.hex()], ".cubin", lambda path: path.write_bytes(self.cubin))
+
+
+@functools.cache
+def find_nvrtc() -> Nvrtc:
+    try:
+        from cuda import pathfinder
+        from cupy.cuda import nvrtc
+    except ImportError as error:
+        raise MissingToolError(
+            f"PTX, SASS and GPU runs need CuPy 14 ({error}). {INSTALL}"
+        ) from None
+    try:
+        major, minor = nvrtc.getVersion()
+        path = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
+    except (RuntimeError, OSError):
+        raise MissingToolError(f"CuPy is installed, but not NVIDIA's NVRTC. {INSTALL}") from None
+    headers = [pathfinder.find_nvidia_header_directory("cudart")]
+    # CUDA 12 ships crt/ in a wheel of its own. Asking otherwise would find a system toolkit's.
+    if headers[0] and not Path(headers[0], "crt").is_dir():
+        headers.append(pathfinder.find_nvidia_header_directory("nvcc"))
+    architectures = tuple(nvrtc.getSupportedArchs())
+    return Nvrtc(nvrtc, f"{major}.{minor}", path, architectures, tuple(filter(None, headers)))
+
+
+def find_nvdisasm() -> str:
+    find_nvrtc()
+    from cuda import pathfinder
+
+    if (path := pathfinder.find_nvidia_binary_utility("nvdisasm")) is None:
+        raise MissingToolError("SASS needs nvdisasm: `pip install nvidia-cuda-nvdisasm`.")
+    return str(path)
+
+
+def compile_cuda(launch: Launch, architecture: int) -> Compiled:
+    """The one compile that is both inspected and run."""
+    source, nvrtc = source_of(launch), find_nvrtc()
+    if architecture not in nvrtc.architectures:
+        raise MissingToolError(
+            f"NVRTC {nvrtc.version} compiles for sm_{min(nvrtc.architectures)} to "
+            f"sm_{max(nvrtc.architectures)}, but not sm_{architecture}. Choose another target, "
+            "or install another version of NVRTC."
+        )
+    options = [*launch.flags, f"-arch=sm_{architecture}", "-lineinfo", "--ptxas-options=-v"]
+    options += [f"-I{folder}" for folder in nvrtc.headers]
+    key = [source, *options, nvrtc.version, nvrtc.path]
+    path = cached(key, ".json", lambda path: path.write_text(_compile(launch, nvrtc, options)))
+    ptx, cubin, log = json.loads(path.read_text())
+    if not re.search(rf"\.entry {re.escape(launch.name)}\b", ptx):
+        raise kernel_error(
+            launch, f'The source must define `extern "C" __global__ void {launch.name}(...)`.'
+        )
+    return Compiled(ptx, bytes.fromhex(cubin), log)
+
+
+def _compile(launch: Launch, nvrtc: Nvrtc, options: list[str]) -> str:
+    bindings = nvrtc.bindings
+    # An absolute name keeps the working folder out of the line tables.
+    program = bindings.createProgram(source_of(launch), f"/{KERNEL_FILE}", [], [])
+    try:
+        # With a driver, NVRTC has a cache of its own, and a hit there logs no register count.
+        uncached = ["--no-cache"] if tuple(map(int, nvrtc.version.split("."))) >= (12, 9) else []
+        bindings.compileProgram(program, options + uncached)
+        ptx = bindings.getPTX(program).decode(errors="replace")
+        cubin = bindings.getCUBIN(program) + b"\0"  # CuPy drops the last byte
+        return json.dumps([ptx, cubin.hex(), bindings.getProgramLog(program)])
+    except bindings.NVRTCError as error:
+        log = bindings.getProgramLog(program).strip() or str(error)
+        if not nvrtc.headers and "cannot open source file" in log:
+            raise MissingToolError(f"This kernel needs the CUDA headers. {INSTALL}") from None
+        first = re.search(rf"{KERNEL_FILE}\((\d+)\): (?:catastrophic )?error[^:]*: (.*)", log)
+        message, line = (first[2], int(first[1])) if first else (log[:2000], None)
+        raise kernel_error(launch, f"Compile error: {message}", line) from None
+    finally:
+        bindings.destroyProgram(program)

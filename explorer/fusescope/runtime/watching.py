@@ -1,0 +1,169 @@
+"""The emulator's checking mode. It may crash or hang, so only the worker process runs it."""
+
+import ctypes
+import re
+import shutil
+import subprocess
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fusescope.ir.dtypes import Array
+from fusescope.plan import Buffer, Plan
+from fusescope.runtime.executable import slots_of
+from fusescope.runtime.faults import KERNEL_FILE, Finding
+from fusescope.runtime.host import POISON, Fault, HostKernel, aligned_bytes, build_of
+from fusescope.runtime.progress import compile_all
+
+USES = ("read", "write", "update", "status")
+OTHER_POISONS = (0x00, 0x7F, 0xFE)  # as floats: zero, huge, and hugely negative
+MARGIN_BYTES = 4096
+
+CERTAIN = ("fatal", "block_race", "thread_race", "unwritten_read", "unwritten_output")
+SUSPECTED = ("unwritten_shared", "stray_shuffle")
+
+
+class Region(ctypes.Structure):
+    """Laid out as in native/watcher.h."""
+
+    _fields_ = (
+        ("start", ctypes.c_void_p),
+        ("size", ctypes.c_size_t),
+        ("item_shift", ctypes.c_int),
+        ("use", ctypes.c_int),
+        ("name", ctypes.c_char_p),
+    )
+
+
+class Report(ctypes.Structure):
+    """Laid out as in native/watcher.h."""
+
+    _fields_ = (*((name, Fault) for name in CERTAIN + SUSPECTED), ("used_atomics", ctypes.c_int))
+
+
+@dataclass(frozen=True)
+class Watched:
+    """One launch with its buffers, to be run several ways from the same starting values."""
+
+    plan: Plan
+    kernel: HostKernel
+    memory: dict[str, Array]
+    table: Any
+    limit: float
+
+    def run(self, tracing: bool = False, backwards: bool = False, poison: int = POISON) -> Report:
+        arguments = self.kernel.launch.arguments
+        regions = (Region * len(arguments))()
+        for region, argument in zip(regions, arguments, strict=True):
+            buffer = self.plan.buffers[argument.buffer]
+            region.start, region.size = self.memory[buffer.name].ctypes.data, buffer.nbytes
+            region.item_shift = buffer.dtype.itemsize.bit_length() - 1
+            region.use = USES.index("status" if buffer.role == "status" else argument.access)
+            region.name = argument.name.encode()
+        report = Report()
+        options = tracing, backwards, poison, ctypes.c_double(self.limit)
+        self.kernel.runtime.emulate_watched(
+            self.kernel.job, self.table, regions, *options, ctypes.byref(report)
+        )
+        return report
+
+    def findings(self, report: Report, kinds: Sequence[str]) -> list[Finding]:
+        faults = [getattr(report, kind) for kind in kinds]
+        return [_locate(self.kernel, fault) for fault in faults if fault.message]
+
+    def examine(self) -> tuple[list[Finding], bool]:
+        """The findings, and whether the launch ran to its end."""
+        launch, memory = self.kernel.launch, self.memory
+        changed = [
+            argument.buffer
+            for argument in launch.arguments
+            if argument.access != "read" and self.plan.buffers[argument.buffer].role != "status"
+        ]
+        before = {name: memory[name].copy() for name in changed}
+        report = self.run(tracing=True)
+        if certain := self.findings(report, CERTAIN):
+            suspected = self.findings(report, SUSPECTED) if report.fatal.message else []
+            return certain + suspected, not report.fatal.message
+        after = {name: memory[name].copy() for name in changed}
+
+        def differs(backwards: bool = False, poison: int = POISON) -> bool:
+            for name in changed:
+                memory[name][:] = before[name]
+            stopped = self.run(backwards=backwards, poison=poison).fatal.message
+            different = any(not np.array_equal(memory[name], after[name]) for name in changed)
+            for name in changed:
+                memory[name][:] = after[name]
+            return bool(stopped) or different
+
+        # Reading an undefined value is harmless if the kernel then discards it.
+        suspected = self.findings(report, SUSPECTED)
+        if suspected and any(differs(poison=poison) for poison in OTHER_POISONS):
+            return suspected, True
+        if not report.used_atomics and differs(backwards=True):
+            message = "Race: the results change when threads and blocks run in the opposite order."
+            return [Finding(launch.name, None, message)], True
+        return [], True
+
+
+def watch(
+    plan: Plan, inputs: Sequence[Array], limit: float, begin: Callable[[int], None], thorough: bool
+) -> list[Finding]:
+    """Runs the plan until a kernel cannot go on. Unless thorough, it looks only for what would
+    harm a process that ran the edited kernels unchecked."""
+    slots = slots_of(plan)
+    kernels = compile_all(
+        lambda launch: HostKernel(
+            plan, launch, slots, "watched" if thorough or launch.edited else build_of(plan, launch)
+        ),
+        plan.launches,
+    )
+    given = dict(zip(plan.inputs, inputs, strict=True))
+    last_use = {a.buffer: k for k, launch in enumerate(plan.launches) for a in launch.arguments}
+    table = (ctypes.c_void_p * len(slots))()
+    memory: dict[str, Array] = {}
+    findings: list[Finding] = []
+    for index, kernel in enumerate(kernels):
+        begin(index)
+        for name in {argument.buffer for argument in kernel.launch.arguments} - memory.keys():
+            memory[name] = _isolate(plan.buffers[name], given.get(name))
+            table[slots[name]] = memory[name].ctypes.data
+        watched = Watched(plan, kernel, memory, table, limit)
+        if thorough:
+            found, finished = watched.examine()
+            findings += found
+            if not finished:
+                break
+        elif not kernel.launch.edited:
+            kernel(table)
+        elif fatal := watched.findings(watched.run(), ["fatal"]):
+            return fatal
+        memory = {name: array for name, array in memory.items() if last_use[name] > index}
+    return findings
+
+
+def _isolate(buffer: Buffer, given: Array | None) -> Array:
+    """A buffer's bytes between wide untouched margins, so that an overrun lands in no other."""
+    margin = (buffer.nbytes // MARGIN_BYTES + 2) * MARGIN_BYTES
+    memory = aligned_bytes(buffer.nbytes + 2 * margin)[margin : margin + buffer.nbytes]
+    contents = buffer.value if given is None else given
+    if contents is None:
+        memory.fill(0 if buffer.role == "status" else POISON)
+    else:
+        memory.view(buffer.dtype).reshape(buffer.shape)[...] = contents
+    return memory
+
+
+def _locate(kernel: HostKernel, fault: Fault) -> Finding:
+    """A fault in an inlined helper is placed at the kernel's own line, and names the helper's."""
+    lines = [fault.line] if fault.line else []
+    if fault.code and (tool := shutil.which("addr2line") or shutil.which("llvm-addr2line")):
+        # The address is where a call returns to, so the call itself lies just before it.
+        command = [tool, "--inlines", "-e", str(kernel.path), hex(fault.code - 1)]
+        frames = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
+        lines = [int(line) for line in re.findall(rf"{KERNEL_FILE}:([1-9]\d*)", frames)]
+    message = fault.message.decode(errors="replace")
+    if lines and lines[0] != lines[-1]:
+        message += f" It happens at line {lines[0]}, which this line calls."
+    return Finding(kernel.launch.name, lines[-1] if lines else None, message)

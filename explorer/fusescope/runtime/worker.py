@@ -1,0 +1,141 @@
+"""A process that runs untrusted kernels, so that a crash or a hang costs the caller nothing.
+
+It is started afresh, because a forked child would hang in OpenMP or CUDA, and not through
+multiprocessing, which would run the user's main script again.
+"""
+
+import atexit
+import dataclasses
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection, Pipe
+
+from fusescope.errors import FusescopeError, KernelError, MissingToolError, OptionError
+from fusescope.ir.dtypes import Array
+from fusescope.plan import Plan
+from fusescope.runtime.faults import Finding
+from fusescope.runtime.progress import Progress
+
+DEFAULT_TIMEOUT_SECONDS = 10.0
+SETTINGS = ("CXX", "PATH", "FUSESCOPE_CACHE_DIR", "XDG_CACHE_HOME")
+START = "import sys; sys.path[:] = sys.argv[2:]; from {} import serve; serve(int(sys.argv[1]))"
+
+Task = Callable[[Plan, Sequence[Array], float, Callable[[int], None]], list[Finding]]
+"""Takes a plan, its inputs, a time limit, and a function to call as each launch begins."""
+
+
+def timeout_seconds() -> float:
+    text = os.environ.get("FUSESCOPE_TIMEOUT") or str(DEFAULT_TIMEOUT_SECONDS)
+    try:
+        if float(text) > 0:
+            return float(text)
+    except ValueError:
+        pass
+    raise OptionError(f"FUSESCOPE_TIMEOUT must be a positive number of seconds, not {text!r}.")
+
+
+class Worker:
+    """Starts on first use and stays, until a kernel misbehaves or the settings change."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._settings: list[str | None] = []
+
+    def run(
+        self, task: Task, plan: Plan, inputs: Sequence[Array], timed: bool = False
+    ) -> list[Finding]:
+        """`timed` limits each launch from outside, for a task that cannot stop itself."""
+        limit = timeout_seconds()
+        launches = tuple(dataclasses.replace(one, steps=(), schedule={}) for one in plan.launches)
+        plain = dataclasses.replace(plan, buffers=dict(plan.buffers), launches=launches)
+        with self._lock:
+            healthy = False
+            try:
+                self._start()
+                findings = self._ask((task, plain, inputs, limit), plan, limit if timed else None)
+                healthy = not any(f.message.startswith(("Crash", "Hang")) for f in findings)
+                return findings
+            finally:
+                if not healthy:  # an interrupt too, which leaves it in the middle of a task
+                    self.stop()
+
+    def _start(self) -> None:
+        settings = [os.environ.get(name) for name in SETTINGS]
+        if self._process and self._process.poll() is None and settings == self._settings:
+            return
+        self.stop()
+        if sys.platform == "win32":
+            raise MissingToolError("Checking or running an edited kernel on Windows needs WSL.")
+        self._connection, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", START.format(__name__), str(theirs.fileno()), *sys.path],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # a Ctrl-C is the caller's to handle
+            )
+        self._settings = settings
+
+    def _ask(self, request: object, plan: Plan, limit: float | None) -> list[Finding]:
+        running = None
+        with Progress("Checking", len(plan.launches), "kernel") as progress:
+            try:
+                self._connection.send(request)
+                while self._connection.poll(limit if running else None):
+                    reply = self._connection.recv()
+                    if isinstance(reply, Exception):
+                        raise reply
+                    if isinstance(reply, list):
+                        return reply
+                    running = plan.launches[reply].name
+                    progress.reach(reply)
+            except (EOFError, ConnectionError):
+                status = self._process and self._process.wait()
+                if running is None:
+                    raise KernelError(
+                        f"The process that checks kernels ended with status {status} before it "
+                        "ran any. It may have run out of memory; try smaller shapes."
+                    ) from None
+                return [Finding(running, None, f"Crash: its process ended with status {status}.")]
+        advice = "Look for a loop that never ends, or raise FUSESCOPE_TIMEOUT."
+        return [Finding(str(running), None, f"Hang: no end after {limit:g} seconds. {advice}")]
+
+    def stop(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.wait()
+            self._connection.close()
+            self._process = None
+
+
+_workers: dict[int, Worker] = {}
+
+
+def shared_worker() -> Worker:
+    """This process's own: a forked child must not talk to its parent's."""
+    return _workers.setdefault(os.getpid(), Worker())
+
+
+atexit.register(lambda: shared_worker().stop())
+
+
+def serve(descriptor: int) -> None:
+    """The worker's side: answers until the caller goes away."""
+    connection = Connection(descriptor)
+    while True:
+        try:
+            task, *arguments = connection.recv()
+        except EOFError:
+            return
+        try:
+            connection.send(task(*arguments, connection.send))
+        except Exception as error:
+            found = isinstance(error, FusescopeError) and isinstance(error.args[0], Finding)
+            connection.send([error.args[0]] if found else error)
+        del arguments  # they may be large
