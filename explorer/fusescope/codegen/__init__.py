@@ -1,0 +1,1 @@
+"""Turns a scheduled group into CUDA source and the steps that explain it."""

@@ -1,0 +1,72 @@
+"""The sentences that explain what an op emits, or why it emits nothing."""
+
+from fusescope.ir.dtypes import BOOL, is_float, is_half, is_integer, kind_of
+from fusescope.ir.graph import Graph, Node
+from fusescope.ir.ops import ELEMENTWISE
+
+_SILENT = {
+    "constant": "It is written into the source as a literal, so it needs no load.",
+    "reshape": "A reshape keeps the order of the elements, so it only regroups the index.",
+    "transpose": "A transpose moves no data: it swaps the parts of the index that reads {0}.",
+    "broadcast": "A broadcast copies nothing: the index that reads {0} ignores the new axes.",
+    "slice": "A slice copies nothing: it shifts and scales the index that reads {0}.",
+    "window": "Windows copy nothing: the index that reads {0} is window start plus cell.",
+    "copy": "The value is already in a register, so a copy needs no code until it is stored.",
+    "cast": "Halves are held in float registers, so widening one needs no code.",
+    "gather": "Its indices only follow the result's own axes, so it is a view of {0}.",
+}
+_NOT_REACHED = "The threads of this kernel never need more than one of its parts."
+
+_INTEGER = {
+    "floor_div": "C rounds towards zero and traps on zero; the helper rounds down, as NumPy does.",
+    "mod": "C gives the sign of the dividend; the helper gives the divisor's, as NumPy does.",
+    "pow": "powf would round large integers, so the helper multiplies.",
+    "shift_left": "The helper defines shifts by the whole width or more.",
+    "shift_right": "The helper defines shifts by the whole width or more.",
+}
+_FLOAT = {
+    "maximum": "The helper keeps a NaN, as NumPy does and fmaxf does not.",
+    "minimum": "The helper keeps a NaN, as NumPy does and fminf does not.",
+    "where": "Both sides are computed and one is selected, so threads do not diverge.",
+}
+
+
+def title(graph: Graph, node: Node) -> str:
+    if node.is_literal:
+        return f"{node.name} = {node.attrs['value'].flat[0]}"
+    operands = (
+        str(operand.attrs["value"].flat[0]) if operand.is_literal else operand.name
+        for operand in graph.operands(node)
+    )
+    return f"{node.name} = {node.op}({', '.join(operands)})"
+
+
+def why_silent(node: Node) -> str:
+    return _SILENT.get(node.op, _NOT_REACHED).format(*node.inputs)
+
+
+def why_op(graph: Graph, node: Node, fast: bool) -> str:
+    dtype, row = graph[node.inputs[-1]].dtype, ELEMENTWISE[node.op]
+    sentences = [f"One statement computes {node.name} in a register."]
+    if node.op == "cast":
+        if is_float(dtype) and is_integer(node.dtype):
+            sentences.append("The helper truncates, and defines values that do not fit.")
+        elif node.dtype == BOOL:
+            sentences.append("Anything but zero is true, NaN included.")
+        elif is_half(node.dtype):
+            sentences.append(f"A cast always rounds to {node.dtype.name}, at either precision.")
+    elif is_float(dtype):
+        sentences += [_FLOAT[node.op]] if node.op in _FLOAT else []
+        if fast and row.fast and dtype.itemsize < 8:
+            sentences.append('precision="fast" allows the hardware\'s approximation.')
+        if is_half(node.dtype) and row.rounds:
+            sentences.append(
+                'precision="fast" leaves it in float32.'
+                if fast
+                else f"It is rounded to {node.dtype.name}, so fusing changes no bit."
+            )
+    elif node.op in _INTEGER:
+        sentences.append(_INTEGER[node.op])
+    elif kind_of(dtype) == "signed" and "wrapping" in row.cuda["signed"]:
+        sentences.append("Signed overflow is undefined in C++, so the helper wraps as NumPy does.")
+    return " ".join(sentences)

@@ -1,0 +1,173 @@
+"""Reductions, with the work before and after them: sweeps along a row, and totals in between."""
+
+from fusescope.codegen import spelling
+from fusescope.codegen.region import Keep, Lanes, Region, Register
+from fusescope.codegen.statements import Gap, Let, Statement, Tag, Verbatim
+from fusescope.codegen.templates.rows import Binding, Rows
+from fusescope.codegen.writer import Writer
+from fusescope.fusion.dataflow import Value
+from fusescope.ir.access import COLUMN, ROW
+from fusescope.ir.dtypes import DType, is_half
+from fusescope.ir.graph import ARG_REDUCTIONS
+from fusescope.ir.ops import COMBINERS
+from fusescope.schedule.rows import RowSchedule
+from fusescope.schedule.sweeps import Sweep
+from fusescope.targets import WARP
+
+
+def reduction(writer: Writer, schedule: RowSchedule) -> tuple[list[Statement], str]:
+    kernel = _Reduction(writer, schedule)
+    for number, sweep in enumerate(schedule.sweeps):
+        kernel.once_per_row(sweep)
+        if number == 0 and schedule.preloaded:
+            kernel.preload()
+        if sweep.roots:
+            kernel.sweep(sweep, number)
+    return kernel.rows.finished(), kernel.rows.summary()
+
+
+class _Reduction:
+    def __init__(self, writer: Writer, schedule: RowSchedule) -> None:
+        self.writer, self.schedule = writer, schedule
+        self.rows = Rows(writer, schedule)
+        self.known: dict[Value, Register] = {}
+        # On the CPU each lane has an accumulator, so that the loop over lanes vectorises.
+        along_on_cpu = not writer.gpu and not schedule.across
+        self.accumulators = Lanes(schedule.vector) if along_on_cpu else self.rows.lanes
+
+    def once_per_row(self, sweep: Sweep) -> None:
+        rows, values = self.rows, sweep.row_values
+        outside = [v for v in self.writer.flow.values if v not in values]
+        later = {need for value in outside for need in value.needs}
+        later.update(root for each in self.schedule.sweeps for root in each.roots)
+        keep = Keep(later if rows.lanes.count > 1 else (), rows.body)
+        region = Region(self.writer, {ROW: rows.row}, rows.lanes, self.known, keep, rows.guard)
+        region.emit(values, sweep.row_stores)
+        for store in sweep.row_stores:
+            region.store(store, only_if=rows.leader)
+        rows.body += region.statements()
+        self.known |= {value: region.registers[value] for value in values if value in later}
+
+    def _region(self, binding: Binding, lanes: Lanes, keep: Keep, number: int) -> Region:
+        rereads = self.writer.gpu and not self.schedule.resident
+        return Region(self.writer, binding, lanes, self.known, keep, sweep=number * rereads)
+
+    def preload(self) -> None:
+        loads = self.schedule.preloaded
+
+        def work(binding: Binding, lanes: Lanes) -> list[Statement]:
+            keep = Keep(loads, self.rows.body, self.schedule.trips)
+            region = self._region(binding, lanes, keep, 0)
+            region.emit(loads)
+            self.known |= region.kept()
+            return region.statements()
+
+        why = "All loads are issued before any is used, so their waits for memory overlap."
+        self.rows.body.append(Gap())
+        self.rows.sweep(self.writer.step("Read the row", why), work)
+
+    def sweep(self, sweep: Sweep, number: int) -> None:
+        self.rows.body.append(Gap())
+        totals = {value: self._start(value) for value in sweep.reductions}
+
+        def work(binding: Binding, lanes: Lanes) -> list[Statement]:
+            keep = Keep(self.schedule.kept, self.rows.body, self.schedule.trips)
+            region = self._region(binding, lanes, keep, number)
+            region.emit(sweep.roots, sweep.stores)
+            for value, total in totals.items():
+                self._accumulate(region, value, self.accumulators.register(total).text)
+            for store in sweep.stores:
+                region.store(store)
+            self.known |= region.kept()
+            return region.statements()
+
+        self.rows.sweep(self.writer.step("Sweep the row", self._why_sweep(number)), work)
+        for value, total in totals.items():
+            self.known[value] = self._finish(value, total)
+
+    def _why_sweep(self, number: int) -> str:
+        if number == 0 and self.schedule.row_threads > 1:
+            return f"Each of the row's {self.schedule.row_threads} threads visits its share of it."
+        if number == 0:
+            return "The thread walks along the whole row."
+        if not self.writer.gpu:
+            return "The total is known, and the row is still in the cache for another sweep."
+        if self.schedule.resident:
+            return "The total is known, and the row is still in registers for another sweep."
+        return "The total is known, but the row is too long for registers, so it is read again."
+
+    def _operand_dtype(self, value: Value) -> DType:
+        return self.writer.graph[value.node.inputs[0]].dtype
+
+    def _start(self, value: Value) -> str:
+        node, dtype, writer = value.node, self._operand_dtype(value), self.writer
+        combiner, name = COMBINERS[node.op], writer.name_of(value)
+        kind, start = (
+            spelling.register_type(dtype),
+            spelling.literal(combiner.identity(dtype), dtype),
+        )
+        why = f"The {combiner.noun} starts from a value that changes nothing."
+        if is_half(dtype) and node.op in ("sum", "prod"):
+            why += f" It is kept in float32, because {dtype.name} would lose the small terms."
+        if node.op in ARG_REDUCTIONS:
+            kind = f"Ranked<{kind}, {spelling.index_type(self.rows.length)}>"
+            start, name = f"{{{start}, {self.rows.length}}}", writer.fresh(f"{name}_best")
+        elif self.accumulators != self.rows.lanes:
+            name = writer.fresh(f"{name}_lanes")
+        tag = writer.step(f"Start {node.name}", why, node, "op")
+        self.rows.declare(tag, kind, name, start, self.accumulators)
+        return name
+
+    def _accumulate(self, region: Region, value: Value, total: str) -> None:
+        node, dtype, body = value.node, self._operand_dtype(value), region.lane_body()
+        operand = region.registers[value.operands[0]].text
+        why = f"Each element goes into the thread's own {COMBINERS[node.op].noun} so far."
+        if node.op in ARG_REDUCTIONS:
+            position = f"({spelling.index_type(self.rows.length)})"
+            position += f"({spelling.index(region.binding[COLUMN])})"
+            text = (
+                f"{total} = {spelling.functor(node.op, dtype)}({total}, {{{operand}, {position}}});"
+            )
+        else:
+            text = spelling.accumulation(node.op, dtype, total, operand)
+        body.append(Verbatim(self.writer.op_step(node, why), text))
+
+    def _combination(self, total: str, functor: str) -> tuple[str, str] | None:
+        """The call that merges the partial totals of a row, and why it is that one."""
+        schedule = self.schedule
+        shared, mine = schedule.row_threads, self.rows.lanes.register(total).text
+        if self.accumulators != self.rows.lanes:
+            return f"lanes_reduce({total}, {functor})", "The lanes' totals are combined pairwise."
+        if shared == 1:
+            return None
+        if schedule.across:
+            call = f"column_reduce<{schedule.threads}, {schedule.threads // shared}>"
+        else:
+            call = f"{'warp' if shared <= WARP else 'block'}_reduce<{shared}>"
+        means = "shuffles" if call.startswith("warp") else "shuffles and shared memory"
+        why = f"The row's {shared} threads combine their totals through {means}, in a fixed order."
+        return f"{call}({mine}, {functor})", why
+
+    def _finish(self, value: Value, total: str) -> Register:
+        node, rows, writer = value.node, self.rows, self.writer
+        name, lanes = writer.name_of(value), rows.lanes
+        partial = lanes.register(total).text
+        combined = self._combination(total, spelling.functor(node.op, self._operand_dtype(value)))
+        text, why = combined or (partial, "The thread has seen the whole row.")
+        if node.op in ARG_REDUCTIONS:
+            text += ".position"
+        elif node.op in ("sum", "prod") and not writer.fast:
+            text = spelling.rounded(text, node.dtype)
+        if text != partial:
+            self._assign(writer.step(f"Finish {node.name}", why, node, "op"), value, total, text)
+        return lanes.register(name)
+
+    def _assign(self, tag: Tag, value: Value, total: str, text: str) -> None:
+        rows, name = self.rows, self.writer.name_of(value)
+        kind = spelling.register_type(value.node.dtype)
+        if name != total and rows.lanes.count == 1:
+            rows.body.append(Let(tag, kind, name, text))
+            return
+        if name != total:
+            rows.body.append(Verbatim(tag, f"{kind} {rows.lanes.declarator(name)};"))
+        rows.body += rows.each_lane(tag, rows.lanes, f"{rows.lanes.register(name).text} = {text};")

@@ -1,0 +1,87 @@
+"""Recompute or store: the cost model for a value that is needed more than once.
+
+Both choices are priced in bytes of memory traffic. The rates are typical of a GPU and the same for
+every target, so that a program fuses alike wherever it runs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fusescope.fusion.group import Group, is_free
+from fusescope.ir.graph import Graph, Node
+from fusescope.ir.layout import is_pointwise
+from fusescope.ir.ops import ELEMENTWISE
+
+INSTRUCTIONS_PER_BYTE = 10
+"""What a GPU can execute in the time that it takes to move one byte."""
+HIDDEN_INSTRUCTIONS = 24
+"""What a thread can execute per element for free while it waits for memory."""
+LAUNCH_BYTES = 4_000_000
+"""What memory could deliver in the 2 µs or so that one more launch takes."""
+MAX_RECOMPUTED_OPS = 32
+MAX_REPEATED_STATEMENTS = 128
+
+
+@dataclass(frozen=True)
+class Cone:
+    """The ops that recomputing a value would repeat, and the bytes that they would read."""
+
+    ops: int
+    instructions: int
+    leaf_bytes: int
+
+
+@dataclass(frozen=True)
+class Choice:
+    recompute: bool
+    reason: str
+
+
+def instructions_of(node: Node) -> int:
+    return ELEMENTWISE[node.op].flops if node.op in ELEMENTWISE else int(node.computes)
+
+
+def cone_of(graph: Graph, root: Node) -> Cone:
+    """Looks no further than it must to know that the cone is too large."""
+    seen, pending = {root.name}, [root]
+    ops = instructions = leaf_bytes = 0
+    for node in pending:
+        if ops > MAX_RECOMPUTED_OPS or len(seen) > 8 * MAX_RECOMPUTED_OPS:
+            return Cone(MAX_RECOMPUTED_OPS + 1, instructions, leaf_bytes)
+        if is_pointwise(node) and node.name not in graph.cuts:
+            ops += node.computes
+            instructions += instructions_of(node)
+            pending += [graph[name] for name in dict.fromkeys(node.inputs) if name not in seen]
+            seen.update(node.inputs)
+        elif not is_free(node):
+            leaf_bytes += min(node.nbytes, root.size * node.dtype.itemsize)
+    return Cone(ops, instructions, leaf_bytes)
+
+
+def choose(graph: Graph, node: Node, readers: Sequence[Group], hosted: bool) -> Choice:
+    """`hosted` says that one of the readers could store the value, which saves a launch."""
+    cone = cone_of(graph, node)
+    repeats = sum(len(group.demands[node.name]) for group in readers) - 1
+    if repeats and (cone.ops > MAX_RECOMPUTED_OPS or repeats * cone.ops > MAX_REPEATED_STATEMENTS):
+        return Choice(
+            False,
+            f"{node.name} is needed in {repeats + 1} places, and repeating the ops behind it "
+            "would pass the cap on recomputed code.",
+        )
+    extra = (sum(group.evaluations(node) for group in readers) - node.size) * cone.instructions
+    hidden = HIDDEN_INSTRUCTIONS * sum(group.domain.size for group in readers)
+    recompute = max(0, extra - hidden) // INSTRUCTIONS_PER_BYTE
+    recompute += cone.leaf_bytes * (len(readers) - 1)
+    store = node.nbytes * len(readers) + (0 if hosted else node.nbytes + LAUNCH_BYTES)
+    launch = "" if hosted else ", the extra launch included"
+    if recompute < store:
+        return Choice(
+            True,
+            f"{node.name} is recomputed wherever it is needed: that costs about {recompute:,} "
+            f"bytes' worth of time, and storing it would cost {store:,}{launch}.",
+        )
+    return Choice(
+        False,
+        f"{node.name} is needed more than once. Storing it costs about {store:,} bytes' worth of "
+        f"time{launch}, and recomputing it would cost {recompute:,}.",
+    )

@@ -1,0 +1,164 @@
+"""A group: the ops of one future kernel, and the elements of each that its threads need."""
+
+import heapq
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fusescope.ir.access import BATCH, COLUMN, ROW, Point, operand_points
+from fusescope.ir.graph import REDUCTIONS, SCANS, Graph, Node
+from fusescope.ir.index import Expr, flatten, substitute, unflatten, variable
+from fusescope.ir.layout import visits_each_once
+
+Kind = Literal["elementwise", "reduction", "scan", "scatter", "matmul"]
+Demands = dict[str, dict[Point, None]]
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The positions that a kernel visits. An elementwise kernel has only rows, of one element."""
+
+    kind: Kind
+    rows: int
+    columns: int = 1
+    batches: int = 1
+
+    @property
+    def row(self) -> Expr:
+        return variable(ROW, self.rows)
+
+    @property
+    def column(self) -> Expr:
+        return variable(COLUMN, self.columns)
+
+    @property
+    def batch(self) -> Expr:
+        return variable(BATCH, self.batches)
+
+    @property
+    def size(self) -> int:
+        return self.batches * self.rows * self.columns
+
+    def extents(self, variables: frozenset[str]) -> dict[str, int]:
+        """What a value of these variables is computed over: each row, or each position."""
+        if self.kind == "reduction" and COLUMN not in variables:
+            return {ROW: self.rows}
+        return {BATCH: self.batches, ROW: self.rows, COLUMN: self.columns}
+
+    def evaluations(self, variables: frozenset[str]) -> int:
+        return math.prod(self.extents(variables).values())
+
+
+def visited_shape(graph: Graph, node: Node) -> tuple[int, ...]:
+    return graph[node.inputs[1]].shape if node.op == "scatter" else node.shape
+
+
+def is_free(node: Node) -> bool:
+    """A value that any kernel can make from nothing."""
+    return node.is_literal or node.op == "iota"
+
+
+@dataclass(eq=False)
+class Group:
+    """`stores` gives the offset at which each position of the domain writes each stored node.
+
+    Everything else follows from that by index maps: `demands` holds the points at which each node
+    is needed. A demanded node that is not one of `members` is loaded from memory.
+    """
+
+    graph: Graph = field(repr=False)
+    domain: Domain
+    stores: dict[str, Expr]
+    members: set[str] = field(default_factory=set)
+    demands: Demands = field(default_factory=dict)
+    statements: int = 0
+    call: int | None = None  # the user's op that the first computing member came from
+
+    @classmethod
+    def storing(cls, graph: Graph, node: Node) -> "Group":
+        """An elementwise group that needs each element of `node` once."""
+        shape = visited_shape(graph, node)
+        domain = Domain("scatter" if node.op == "scatter" else "elementwise", math.prod(shape))
+        demands = {node.name: {Point(unflatten(domain.row, shape)): None}}
+        return cls(graph, domain, {node.name: domain.row}, demands=demands)
+
+    @property
+    def loads(self) -> list[str]:
+        return [name for name in self.demands if name not in self.members]
+
+    @property
+    def buffers(self) -> int:
+        return len(self.demands) - len(self.members) + len(self.stores)
+
+    def evaluations(self, node: Node) -> int:
+        return sum(self.domain.evaluations(point.variables) for point in self.demands[node.name])
+
+    def covering_offset(self, node: Node) -> Expr | None:
+        """The offset of `node`, if this group needs each of its elements exactly once."""
+        point, *others = self.demands[node.name]
+        if others or point.guard:
+            return None
+        offset = flatten(point.index, node.shape)
+        covers = visits_each_once(offset, node.size, self.domain.extents(point.variables))
+        return offset if covers else None
+
+    def inline(self, node: Node) -> None:
+        """Computes `node` here, so that its operands are needed in its place."""
+        self.members.add(node.name)
+        if node.computes:
+            self.statements += len(self.demands[node.name])
+            self.call = node.origin.call if self.call is None else self.call
+        for point in self.demands[node.name]:
+            points = operand_points(self.graph, node, point)
+            for operand, needed in zip(self.graph.operands(node), points, strict=True):
+                if needed is not None:
+                    self.demands.setdefault(operand.name, {})[needed] = None
+                    if is_free(operand):
+                        self.members.add(operand.name)
+
+    def moved(self, domain: Domain, binding: Mapping[str, Expr]) -> "Group | None":
+        """The same work over another domain, which `binding` maps one to one onto this one.
+
+        None if the index algebra cannot show that what is fused so far still holds there.
+        """
+        stores = {name: substitute(offset, binding) for name, offset in self.stores.items()}
+        result = Group(self.graph, domain, stores)
+        for name, offset in stores.items():
+            point = Point(unflatten(offset, self.graph[name].shape))
+            result.demands[name] = {point: None}
+        position = self.graph.position
+        pending = [-position[name] for name in self.members]
+        heapq.heapify(pending)
+        while pending:
+            node = self.graph.nodes[-heapq.heappop(pending)]
+            if node.name in result.demands:
+                anchored = node.op in REDUCTIONS or node.op in SCANS
+                if anchored and not stays_in_its_row(result, node):
+                    return None
+                result.inline(node)
+        return result if result.demands.keys() <= self.demands.keys() else None
+
+    def become(self, other: "Group") -> None:
+        self.domain, self.stores, self.members = other.domain, other.stores, other.members
+        self.demands, self.statements = other.demands, other.statements
+
+    def absorb(self, other: "Group") -> None:
+        """Takes on the work of another group over the same domain."""
+        self.stores |= other.stores
+        self.members |= other.members
+        self.statements += other.statements
+        self.call = other.call if self.call is None else self.call
+        for name, points in other.demands.items():
+            self.demands.setdefault(name, {}).update(points)
+
+
+def stays_in_its_row(group: Group, node: Node) -> bool:
+    """Whether each row of the domain needs only whole rows of a reduction or a scan."""
+    for point in group.demands[node.name]:
+        index = list(point.index)
+        if node.op in SCANS and index.pop(node.attrs["axis"]) != group.domain.column:
+            return False
+        if point.guard or any(COLUMN in part.variables for part in index):
+            return False
+    return True

@@ -1,0 +1,208 @@
+"""Groups a graph's nodes into kernels, in one walk from the outputs back to the inputs.
+
+When the walk reaches a node, all its consumers have been placed, so it is known exactly which
+elements of it each kernel needs. The node is then computed inside those kernels, or stored once
+and loaded by them.
+"""
+
+from dataclasses import dataclass
+
+from fusescope.fusion import cost, domains, rules
+from fusescope.fusion.group import Group, is_free
+from fusescope.fusion.order import Precedence, in_launch_order
+from fusescope.ir.access import reduced_length
+from fusescope.ir.graph import REDUCTIONS, SCANS, SOURCES, VIEWS, Graph, Node
+from fusescope.ir.layout import is_pointwise
+from fusescope.ir.ops import ELEMENTWISE
+from fusescope.options import Options
+
+MAX_SIBLING_BUFFERS = 32
+SIBLINGS_TRIED = 4
+"""A group is offered to only the latest few of its siblings, which keeps the walk linear."""
+
+
+@dataclass(frozen=True)
+class Fusion:
+    groups: list[Group]  # in launch order
+    refusals: dict[tuple[str, Group], str]  # why a group loads a node and does not compute it
+    recomputed: dict[str, str]  # why a node is computed more than once
+
+
+def fuse(graph: Graph, options: Options) -> Fusion:
+    walk = _Walk(graph, options)
+    for node in reversed(graph.nodes):
+        if node.size and not is_free(node):
+            walk.visit(node)
+    return walk.finish()
+
+
+def _anchors(graph: Graph) -> dict[str, Node]:
+    """For each value that only finishes off a reduction, a scan or a product: that op."""
+    anchors: dict[str, Node] = {}
+    for node in graph.nodes:
+        if node.op in REDUCTIONS or node.op in SCANS or node.op == "matmul":
+            anchors[node.name] = node
+        elif node.op in ELEMENTWISE or node.op in ("reshape", "transpose"):
+            found = [
+                anchors[operand.name]
+                for operand in graph.operands(node)
+                if operand.name in anchors and operand.name not in graph.cuts
+                if operand.size == node.size
+            ]
+            if found:
+                anchors[node.name] = max(found, key=lambda anchor: graph.position[anchor.name])
+    return anchors
+
+
+class _Walk:
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self.graph, self.options = graph, options
+        self.outputs = set(graph.outputs)
+        self.anchors = _anchors(graph)
+        self.order = Precedence()
+        self.groups: list[Group] = []
+        self.readers: dict[str, list[Group]] = {}
+        self.refusals: list[tuple[str, Group, str]] = []
+        self.recomputed: dict[str, str] = {}
+
+    def visit(self, node: Node) -> None:
+        listed = dict.fromkeys(map(self.order.current, self.readers.pop(node.name, ())))
+        readers = [group for group in listed if node.name in group.demands]
+        if node.op not in VIEWS:
+            for group in readers:
+                self._prepare_rows(group, node)
+            readers = self._merge_siblings(readers, node)
+        if node.op not in SOURCES:
+            self._place(node, readers)
+
+    def finish(self) -> Fusion:
+        groups = [group for group in self.groups if self.order.current(group) is group]
+        for group in groups:
+            reduces = any(self.graph[name].op in REDUCTIONS for name in group.members)
+            if group.domain.kind == "reduction" and not reduces:
+                group.become(domains.as_elementwise(group) or group)
+        refusals = {(name, self.order.current(group)): why for name, group, why in self.refusals}
+        return Fusion(in_launch_order(groups), refusals, self.recomputed)
+
+    def _prepare_rows(self, group: Group, node: Node) -> None:
+        """Turns an elementwise group into rows, if it spreads a row's total back over that row."""
+        anchor = self.anchors.get(node.name)
+        if anchor is None or anchor.op not in REDUCTIONS or group.domain.kind != "elementwise":
+            return
+        if rules.refusal(group, node, self.options):
+            return
+        rows = domains.as_rows(group, node, reduced_length(self.graph, anchor))
+        if rows and not rules.crosses_memory_order(rows, anchor):
+            group.become(rows)
+
+    def _merge_siblings(self, readers: list[Group], node: Node) -> list[Group]:
+        """Joins groups that need the same elements of `node`, so that they are fetched once."""
+        kept: list[Group] = []
+        for group in sorted(readers, key=lambda group: group.domain.kind != "reduction"):
+            if not any(self._merge(host, group, node) for host in kept[-SIBLINGS_TRIED:]):
+                kept.append(group)
+        return kept
+
+    def _merge(self, host: Group, other: Group, shared: Node) -> bool:
+        if (
+            host.domain.kind not in ("elementwise", "reduction")
+            or not (self.options.fuse or host.call == other.call)
+            or host.statements + other.statements > rules.MAX_STATEMENTS
+            or self.order.precedes(host, other)
+            or self.order.precedes(other, host)
+        ):
+            return False
+        both = [name for name in other.demands if name in host.demands]
+        if any((name in host.members) != (name in other.members) for name in both):
+            return False
+        shared_loads = sum(name not in host.members for name in both)
+        if host.buffers + other.buffers - shared_loads > MAX_SIBLING_BUFFERS:
+            return False
+        moved = domains.beside(host, other, shared)
+        if moved is None:
+            return False
+        host.absorb(moved)
+        self.order.merge(host, other)
+        return True
+
+    def _place(self, node: Node, readers: list[Group]) -> None:
+        fits: dict[Group, Group] = {}
+        refused: dict[Group, str] = {}
+        for group in readers:
+            fit = rules.refusal(group, node, self.options) or rules.fitted(group, node)
+            if isinstance(fit, str):
+                refused[group] = fit
+            else:
+                fits[group] = fit
+        why_stored = None
+        if node.name in self.outputs:
+            why_stored = f"{node.name} is an output and is stored anyway, so it is read back."
+        elif refused:
+            why_stored = f"{node.name} is stored for another kernel anyway, so it is read back."
+        elif node.op not in VIEWS:
+            why_stored = self._why_not_repeated(node, fits)
+        if why_stored is None or node.op in VIEWS:
+            for group, fit in fits.items():
+                self._inline(group, fit, node)
+            fits = {}
+        if why_stored is not None:
+            self._store(node, fits, dict.fromkeys(fits, why_stored) | refused)
+
+    def _why_not_repeated(self, node: Node, fits: dict[Group, Group]) -> str | None:
+        """Why `node` is stored although each of its readers could compute it, if it is."""
+        if sum(fit.evaluations(node) for fit in fits.values()) <= node.size and (
+            len(fits) == 1 or is_pointwise(node)
+        ):
+            return None
+        if anchor := self.anchors.get(node.name):
+            return (
+                f"{node.name} is needed more than once, so it is finished and stored where the "
+                f"{anchor.op} is computed, which is too costly to repeat."
+            )
+        hosted = self._host(node, fits, list(fits)) is not None
+        choice = cost.choose(self.graph, node, list(fits), hosted)
+        if choice.recompute:
+            self.recomputed[node.name] = choice.reason
+        return None if choice.recompute else choice.reason
+
+    def _host(self, node: Node, fits: dict[Group, Group], readers: list[Group]) -> Group | None:
+        """A reader that computes all of `node` anyway, and can run before the other readers."""
+        anchor = self.anchors.get(node.name)
+        for group, fit in list(fits.items())[: -SIBLINGS_TRIED - 1 : -1]:
+            # What finishes off a product belongs in the product's kernel.
+            steals = anchor and anchor.op == "matmul" and group.domain.kind != "elementwise"
+            if (
+                not steals
+                and group.domain.kind != "scatter"
+                and group.buffers < rules.MAX_BUFFERS
+                and fit.covering_offset(node) is not None
+                and not rules.would_scatter_stores(fit, node)
+                and not any(self.order.precedes(reader, group) for reader in readers)
+            ):
+                return group
+        return None
+
+    def _store(self, node: Node, fits: dict[Group, Group], reasons: dict[Group, str]) -> None:
+        host = self._host(node, fits, list(reasons))
+        if host is None:
+            host = Group.storing(self.graph, node)
+            self.groups.append(host)
+            self.order.add(host)
+            fit = rules.fitted(host, node)
+            assert not isinstance(fit, str), fit
+        else:
+            fit = fits[host]
+            offset = fit.covering_offset(node)
+            assert offset is not None
+            fit.stores[node.name] = offset
+        self._inline(host, fit, node)
+        for reader, reason in reasons.items():
+            if reader is not host:
+                self.order.link(host, reader)
+                self.refusals.append((node.name, reader, reason))
+
+    def _inline(self, group: Group, fit: Group, node: Node) -> None:
+        group.become(fit)
+        group.inline(node)
+        for name in node.inputs:
+            self.readers.setdefault(name, []).append(group)

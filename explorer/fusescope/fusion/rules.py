@@ -1,0 +1,165 @@
+"""What stops an op from being computed inside the kernel that uses it. Each rule gives a reason."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from fusescope.fusion import domains
+from fusescope.fusion.group import Group, stays_in_its_row
+from fusescope.ir.access import reduced_length
+from fusescope.ir.graph import REDUCTIONS, SCANS, Node
+from fusescope.ir.layout import fastest_variables, mostly_across_rows, reads_across_rows, run_of
+from fusescope.options import Options
+
+MAX_STATEMENTS = 512
+"""Past this a kernel compiles slowly, runs out of registers and cannot be read."""
+MAX_BUFFERS = 64
+MAX_INDEX_COMPLEXITY = 2000
+"""In characters of an index's key: roughly forty divisions."""
+CACHED_BYTES = 1 << 20
+"""A value this small stays in the cache, so the order in which it is visited hardly matters."""
+
+Refusal = str
+Rule = Callable[[Group, Node, Options], Refusal | None]
+
+
+def is_cut(group: Group, node: Node, options: Options) -> Refusal | None:
+    if node.name not in group.graph.cuts:
+        return None
+    return f"{node.name} is cut: you asked for its value to go through memory."
+
+
+def fusion_is_off(group: Group, node: Node, options: Options) -> Refusal | None:
+    if options.fuse or not node.computes or group.call in (None, node.origin.call):
+        return None
+    return "fuse=False gives each op that you wrote a kernel of its own."
+
+
+def is_scattered(group: Group, node: Node, options: Options) -> Refusal | None:
+    if node.op != "scatter":
+        return None
+    return f"Any thread may change any element of {node.name}, so it is final only when all end."
+
+
+def is_read_from_memory(group: Group, node: Node, options: Options) -> Refusal | None:
+    if not node.computes or not any(point.in_memory for point in group.demands[node.name]):
+        return None
+    if group.domain.kind == "scatter":
+        return f"The scatter changes {node.name} in place, so all of it must be written first."
+    return (
+        f"A product reads each element of {node.name} many times, so it is computed once and "
+        "read from memory."
+    )
+
+
+def kernel_is_too_long(group: Group, node: Node, options: Options) -> Refusal | None:
+    if not node.computes or group.statements + len(group.demands[node.name]) <= MAX_STATEMENTS:
+        return None
+    return f"The kernel has reached the size cap of {MAX_STATEMENTS} ops."
+
+
+def too_many_parameters(group: Group, node: Node, options: Options) -> Refusal | None:
+    added = {name for name in node.inputs if name not in group.demands}
+    if group.buffers + len(added) - 1 <= MAX_BUFFERS:
+        return None
+    return f"The kernel has reached the cap of {MAX_BUFFERS} parameters."
+
+
+def index_is_too_complex(group: Group, node: Node, options: Options) -> Refusal | None:
+    if all(point.complexity <= MAX_INDEX_COMPLEXITY for point in group.demands[node.name]):
+        return None
+    return (
+        f"So many views follow {node.name} that the index arithmetic has reached its cap, and "
+        "would cost more than a trip through memory."
+    )
+
+
+RULES: tuple[Rule, ...] = (
+    is_cut,
+    fusion_is_off,
+    is_scattered,
+    is_read_from_memory,
+    kernel_is_too_long,
+    too_many_parameters,
+    index_is_too_complex,
+)
+
+
+def refusal(group: Group, node: Node, options: Options) -> Refusal | None:
+    return next(filter(None, (rule(group, node, options) for rule in RULES)), None)
+
+
+def crosses_memory_order(group: Group, anchor: Node) -> bool:
+    """Whether the group writes along rows what `anchor` reads along columns, or the reverse."""
+    graph = group.graph
+    stores = [(offset, graph[name].nbytes) for name, offset in group.stores.items()]
+    large = [(offset, n) for offset, n in stores if n > CACHED_BYTES and len(offset.variables) > 1]
+    return bool(large) and mostly_across_rows(large) != reads_across_rows(graph, anchor)
+
+
+def would_scatter_stores(group: Group, node: Node) -> bool:
+    """Whether adjacent threads of an elementwise kernel would write `node` far apart."""
+    offset = group.covering_offset(node)
+    if not offset or not fastest_variables(offset) or node.nbytes <= CACHED_BYTES:
+        return False
+    run = run_of(*offset.terms[-1])
+    return group.domain.kind == "elementwise" and run is not None and run.stride > 1
+
+
+def fitted(group: Group, node: Node) -> Group | Refusal:
+    """The group over a domain in which it can compute `node`, or the reason that there is none."""
+    if node.op in REDUCTIONS:
+        return _fit_reduction(group, node)
+    if node.op in SCANS or node.op == "matmul":
+        return _fit_around(group, node)
+    return group
+
+
+def _occupied(group: Group, node: Node) -> Refusal:
+    kind = {"matmul": "matrix product"}.get(group.domain.kind, group.domain.kind)
+    return (
+        f"The kernel that uses {node.name} is built around a {kind}, which shares out its threads "
+        f"differently from this {node.op}."
+    )
+
+
+def _fit_reduction(group: Group, node: Node) -> Group | Refusal:
+    length = reduced_length(group.graph, node)
+    if group.domain.kind not in ("elementwise", "reduction"):
+        return _occupied(group, node)
+    if any(point.guard for point in group.demands[node.name]):
+        return (
+            f"Only some threads need {node.name}, or an index picks its rows, but a reduction "
+            "needs every thread of a row to take part."
+        )
+    if not stays_in_its_row(group, node):
+        return (
+            f"Each block would need totals of {node.name} that other blocks compute, and blocks "
+            "cannot wait for each other."
+        )
+    if group.evaluations(node) > node.size:
+        return (
+            f"Each total of {node.name} is used by more threads than the ones that compute it, "
+            "and blocks cannot wait for each other."
+        )
+    if group.domain.kind == "elementwise":
+        return replace(group, domain=replace(group.domain, kind="reduction", columns=length))
+    if group.domain.columns != length:
+        return (
+            f"{node.name} reduces rows of {length:,} elements, and the kernel that uses it works "
+            f"on rows of {group.domain.columns:,}."
+        )
+    return group
+
+
+def _fit_around(group: Group, node: Node) -> Group | Refusal:
+    if group.domain.kind != "elementwise":
+        return _occupied(group, node)
+    moved = domains.around(group, node)
+    if moved is None:
+        return (
+            f"The {node.op} yields each element of {node.name} once, in its own order, but what "
+            "follows needs only some of them, or needs some more than once."
+        )
+    if node.op in SCANS and crosses_memory_order(moved, node):
+        return f"{node.name} is written transposed, which is quicker through a tiled kernel."
+    return moved

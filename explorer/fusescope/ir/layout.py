@@ -1,0 +1,93 @@
+"""What an offset says about memory: the direction it is contiguous in, and whether it is onto."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from fusescope.ir.access import COLUMN, ROW, along_rows, operand_points
+from fusescope.ir.graph import SELECTIONS, VIEWS, Graph, Node
+from fusescope.ir.index import Digit, Expr, Integer, Variable, flatten
+from fusescope.ir.ops import ELEMENTWISE
+
+SEARCH_LIMIT = 64
+"""How many producers `reads_across_rows` looks at, so that it takes constant time."""
+
+
+class Run(NamedTuple):
+    """`variable // stride % extent`, which an offset multiplies by `weight`."""
+
+    variable: str
+    stride: int
+    extent: int
+    weight: int
+
+
+def run_of(atom: Integer, weight: int) -> Run | None:
+    if isinstance(atom, Variable):
+        return Run(atom.name, 1, atom.high + 1, weight)
+    if isinstance(atom, Digit) and isinstance(inner := atom.of.atom, Variable):
+        return Run(inner.name, atom.stride, atom.high + 1, weight)
+    return None
+
+
+def runs_of(offset: Expr) -> list[Run] | None:
+    """The offset as whole digits of variables, smallest weight first; None if it is more."""
+    runs = [run_of(atom, weight) for atom, weight in reversed(offset.terms)]
+    return None if None in runs else [run for run in runs if run]
+
+
+def _is_mixed_radix(places: Iterable[tuple[int, int]], size: int) -> bool:
+    """Whether (stride, extent) pairs count from 0 to `size`, hitting each number once."""
+    expected = 1
+    for stride, extent in sorted(places):
+        if stride != expected:
+            return False
+        expected *= extent
+    return expected == size
+
+
+def visits_each_once(offset: Expr, size: int, extents: Mapping[str, int]) -> bool:
+    """Whether the offset takes each of `size` values once as the variables run over `extents`."""
+    runs = runs_of(offset)
+    if runs is None or offset.low != 0 or not offset.variables <= extents.keys():
+        return False
+    return _is_mixed_radix(((abs(run.weight), run.extent) for run in runs), size) and all(
+        _is_mixed_radix(((r.stride, r.extent) for r in runs if r.variable == name), extent)
+        for name, extent in extents.items()
+    )
+
+
+def fastest_variables(offset: Expr) -> frozenset[str]:
+    """The variables whose steps move the offset least."""
+    return offset.terms[-1][0].variables if offset.terms else frozenset()
+
+
+def mostly_across_rows(accesses: Iterable[tuple[Expr, int]]) -> bool:
+    """Whether more of the bytes, given with their offsets, are adjacent along ROW than COLUMN."""
+    votes = 0
+    for offset, nbytes in accesses:
+        if {ROW, COLUMN} <= offset.variables:
+            votes += -nbytes if COLUMN in fastest_variables(offset) else nbytes
+    return votes > 0
+
+
+def is_pointwise(node: Node) -> bool:
+    """Whether one element can be computed from a fixed few elements of the operands."""
+    return (
+        node.op in ELEMENTWISE or node.op in VIEWS or node.op in SELECTIONS or node.op == "gather"
+    )
+
+
+def reads_across_rows(graph: Graph, node: Node) -> bool:
+    """Whether a reduction or scan runs down the columns of memory, whatever views lie between."""
+    pending = [(graph[node.inputs[0]], operand_points(graph, node, along_rows(graph, node))[0])]
+    leaves = []
+    for count, (producer, point) in enumerate(pending):
+        if point is None:
+            continue
+        if is_pointwise(producer) and count < SEARCH_LIMIT and point.complexity < 2000:
+            points = operand_points(graph, producer, point)
+            pending += zip(graph.operands(producer), points, strict=True)
+        else:
+            leaves.append((flatten(point.index, producer.shape), math.prod(producer.shape)))
+    return mostly_across_rows(leaves)

@@ -1,0 +1,74 @@
+"""The options of `compile`, validated."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from types import MappingProxyType
+from typing import Any
+
+from fusescope.errors import OptionError
+from fusescope.ir.dtypes import DType, as_dtype, is_float
+from fusescope.targets import DEFAULT_TARGET, Target, named_target
+
+
+@dataclass(frozen=True)
+class Options:
+    target: Target = DEFAULT_TARGET
+    fuse: bool = True
+    cuts: tuple[str, ...] = ()
+    precision: str = "exact"
+    matmul: str | None = None  # None: generated on a GPU, the library on the CPU
+    schedule: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    dtype: DType | None = None
+
+    @property
+    def fast(self) -> bool:
+        return self.precision == "fast"
+
+    def changed(self, changes: Mapping[str, Any]) -> "Options":
+        """These options with the user's changes, or a refusal that names the bad one."""
+        known = [option.name for option in fields(self)]
+        for name in changes:
+            if name not in known:
+                raise OptionError(f"There is no option {name!r}. Use {', '.join(known)}.")
+        return replace(self, **{name: _READERS[name](value) for name, value in changes.items()})
+
+
+def _one_of(option: str, value: Any, *choices: Any) -> Any:
+    if not any(type(value) is type(choice) and value == choice for choice in choices):
+        allowed = " or ".join(repr(choice) for choice in choices if choice is not None)
+        raise OptionError(f"{option} must be {allowed}, not {value!r}.")
+    return value
+
+
+def _cuts(value: Any) -> tuple[str, ...]:
+    names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not all(isinstance(name, str) for name in names):
+        raise OptionError(f"cuts takes names of nodes, such as ['e'], not {value!r}.")
+    return tuple(sorted(set(names)))
+
+
+def _schedule(value: Any) -> Mapping[str, Mapping[str, Any]]:
+    if not isinstance(value, Mapping) or not all(isinstance(v, Mapping) for v in value.values()):
+        raise OptionError(
+            "schedule takes settings by kernel name, such as {'softmax_0': {'threads': 128}}, "
+            f"not {value!r}."
+        )
+    return MappingProxyType({name: MappingProxyType(dict(v)) for name, v in value.items()})
+
+
+def _dtype(value: Any) -> DType | None:
+    dtype = None if value is None else as_dtype(value)
+    if dtype is not None and not is_float(dtype):
+        raise OptionError(f"dtype must be a floating-point type, not {dtype.name}.")
+    return dtype
+
+
+_READERS: dict[str, Any] = {
+    "target": lambda value: value if isinstance(value, Target) else named_target(value),
+    "fuse": lambda value: _one_of("fuse", value, True, False),
+    "cuts": _cuts,
+    "precision": lambda value: _one_of("precision", value, "exact", "fast"),
+    "matmul": lambda value: _one_of("matmul", value, "generated", "library", None),
+    "schedule": _schedule,
+    "dtype": _dtype,
+}

@@ -1,0 +1,25 @@
+"""Graph rewrites, one to a file. Each keeps the names of the nodes that it keeps."""
+
+from collections.abc import Callable
+
+from fusescope.ir.graph import Graph
+from fusescope.options import Options
+from fusescope.passes.atomic_scatters import atomic_scatters
+from fusescope.passes.common_subexpressions import common_subexpressions
+from fusescope.passes.constant_folding import constant_folding
+from fusescope.passes.dead_code import dead_code
+from fusescope.passes.empty_values import empty_values
+from fusescope.passes.retype import retype
+from fusescope.passes.simplify import simplify
+from fusescope.passes.split_reductions import split_reductions
+
+PASSES: tuple[Callable[[Graph, Options], Graph], ...] = (
+    retype,
+    empty_values,
+    constant_folding,
+    simplify,
+    common_subexpressions,
+    atomic_scatters,
+    split_reductions,
+    dead_code,
+)

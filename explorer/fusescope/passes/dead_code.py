@@ -1,0 +1,18 @@
+"""Removes the nodes that no output needs."""
+
+from dataclasses import replace
+
+from fusescope.ir.graph import Graph
+from fusescope.options import Options
+
+
+def dead_code(graph: Graph, options: Options) -> Graph:
+    """Removes the nodes that no output needs. Inputs stay, so calls keep their arguments."""
+    live = {*graph.outputs, *graph.inputs}
+    for node in reversed(graph.nodes):
+        if node.name in live:
+            live.update(node.inputs)
+    if len(live) == len(graph.nodes):
+        return graph
+    nodes = tuple(node for node in graph.nodes if node.name in live)
+    return replace(graph, nodes=nodes, cuts=graph.cuts & live)

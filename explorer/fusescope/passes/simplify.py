@@ -1,0 +1,134 @@
+"""Algebra that holds for every bit pattern. `x + 0` and `x * 0` do not: -0.0, NaN and infinity."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from fusescope.ir.builder import Builder
+from fusescope.ir.dtypes import FLOAT32, FLOAT64, is_float, is_half
+from fusescope.ir.graph import Graph, Node
+from fusescope.options import Options
+from fusescope.passes.constant_folding import uniform_value
+from fusescope.passes.rewrite import rewrite
+
+Simplification = Callable[[Builder, Node, list[Node], Options], Node | None]
+
+# For each op: the operand that changes nothing, and the sides on which it may stand.
+NEUTRAL = {"add": (-0.0, (1, 0)), "sub": (0.0, (1,)), "mul": (1, (1, 0)), "div": (1, (1,))}
+
+
+def simplify(graph: Graph, options: Options) -> Graph:
+    """Removes ops that change nothing, such as `x * 1`, and turns `x / 4` into `x * 0.25`."""
+
+    def rule(builder: Builder, node: Node, operands: list[Node]) -> Node | None:
+        for simplification in SIMPLIFICATIONS.get(node.op, ()):
+            if result := simplification(builder, node, operands, options):
+                return result
+        return None
+
+    return rewrite(graph, rule)
+
+
+def _scalar(builder: Builder, node: Node) -> Any:
+    literal = uniform_value(builder, node)
+    return literal and literal.attrs["value"].item()
+
+
+def _inner(builder: Builder, operand: Node, op: str) -> Node | None:
+    """The operand's own operand, if it is an `op` that may be looked through."""
+    transparent = operand.op == op and operand.name not in builder.cuts
+    return builder.nodes[operand.inputs[0]] if transparent else None
+
+
+def neutral_operand(builder: Builder, node: Node, operands: list[Node], _: Options) -> Node | None:
+    neutral, sides = NEUTRAL[node.op]
+    for side in sides:
+        value = _scalar(builder, operands[side])
+        if value == neutral and (
+            not is_float(node.dtype) or math.copysign(1, value) == math.copysign(1, neutral)
+        ):
+            return builder.broadcast(operands[1 - side], node.shape)
+    return None
+
+
+def reciprocal(builder: Builder, node: Node, operands: list[Node], options: Options) -> Node | None:
+    """Exact for a power of two. Other divisors wait for precision="fast"."""
+    divisor = _scalar(builder, operands[1])
+    tiny = float(ml_dtypes.finfo(node.dtype).tiny)  # type: ignore[no-untyped-call]
+    if not divisor or not tiny <= abs(divisor) <= 1 / tiny:
+        return None
+    if abs(math.frexp(divisor)[0]) != 0.5 and (not options.fast or is_half(node.dtype)):
+        return None
+    product = builder.elementwise("mul", operands[0], builder.constant(1 / divisor, node.dtype))
+    return builder.broadcast(product, node.shape)
+
+
+def involution(builder: Builder, node: Node, operands: list[Node], _: Options) -> Node | None:
+    return _inner(builder, operands[0], node.op)
+
+
+def lossless_cast(builder: Builder, node: Node, operands: list[Node], options: Options) -> Any:
+    """A float that is widened and narrowed again is unchanged, if it was rounded to begin with."""
+    source, middle = _inner(builder, operands[0], "cast"), operands[0].dtype
+    if operands[0].dtype == node.dtype and not options.fast:
+        return operands[0]
+    if source is None or source.dtype != node.dtype or (options.fast and is_half(node.dtype)):
+        return None
+    widened = middle == FLOAT64 or (middle == FLOAT32 and is_half(node.dtype))
+    return source if is_float(node.dtype) and widened else None
+
+
+def known_choice(builder: Builder, node: Node, operands: list[Node], _: Options) -> Node | None:
+    condition = _scalar(builder, operands[0])
+    if condition is None:
+        return None
+    return builder.broadcast(operands[1 if condition else 2], node.shape)
+
+
+def one_reshape(builder: Builder, node: Node, operands: list[Node], _: Options) -> Node | None:
+    source = _inner(builder, operands[0], "reshape")
+    return source and builder.reshape(source, node.shape)
+
+
+def one_transpose(builder: Builder, node: Node, operands: list[Node], _: Options) -> Node | None:
+    source = _inner(builder, operands[0], "transpose")
+    return source and builder.transpose(
+        source, [operands[0].attrs["axes"][axis] for axis in node.attrs["axes"]]
+    )
+
+
+def counting_index(builder: Builder, node: Node, operands: list[Node], _: Options) -> Node | None:
+    """In `x[np.arange(n), labels]` the first index only follows an axis of the result."""
+    data, remaining = operands[0], iter(operands[1:])
+    indices, follows = [], []
+    for size, followed in zip(data.shape, node.attrs["follows"], strict=True):
+        if followed is None:
+            index = next(remaining)
+            counter = _inner(builder, index, "reshape") or index
+            counts = counter.op == "iota" or (
+                counter.op == "constant"
+                and np.array_equal(counter.attrs["value"].ravel(), np.arange(counter.size))
+            )
+            if counts and 1 < index.size <= size and index.size in index.shape:
+                followed = len(node.shape) - len(index.shape) + index.shape.index(index.size)
+            else:
+                indices.append(index)
+        follows.append(followed)
+    if len(indices) == len(operands) - 1:
+        return None
+    return builder.gather(data, indices, tuple(follows), node.shape)
+
+
+SIMPLIFICATIONS: dict[str, tuple[Simplification, ...]] = {
+    **dict.fromkeys(("add", "sub", "mul"), (neutral_operand,)),
+    "div": (neutral_operand, reciprocal),
+    **dict.fromkeys(("neg", "not"), (involution,)),
+    "cast": (lossless_cast,),
+    "where": (known_choice,),
+    "reshape": (one_reshape,),
+    "transpose": (one_transpose,),
+    "gather": (counting_index,),
+}

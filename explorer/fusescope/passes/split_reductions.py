@@ -1,0 +1,107 @@
+"""Splits a reduction or scan that has too few rows to keep the device busy.
+
+Each long row is cut into chunks, which blocks reduce side by side; a second op combines their
+results. That needs no atomics, so every run gives the same bits.
+"""
+
+from fusescope.ir.access import reduced_length
+from fusescope.ir.builder import Builder
+from fusescope.ir.dtypes import INT64, accumulator_of
+from fusescope.ir.graph import ARG_REDUCTIONS, REDUCTIONS, SCANS, Graph, Node
+from fusescope.ir.layout import reads_across_rows
+from fusescope.ir.ops import COMBINERS
+from fusescope.options import Options
+from fusescope.passes.rewrite import rewrite
+from fusescope.targets import Target
+
+LONG_ROW = 1 << 17
+"""One block reads a row this long in about the time that the extra launches would take."""
+ENDLESS_ROW = 1 << 22
+"""A row this long is always split, or its running sums would lose accuracy."""
+LONG_COLUMN = 2048
+
+
+def split_reductions(graph: Graph, options: Options) -> Graph:
+    """Cuts very long rows into chunks, so that many blocks can share them."""
+
+    def rule(builder: Builder, node: Node, operands: list[Node]) -> Node | None:
+        if (node.op not in REDUCTIONS and node.op not in SCANS) or node.size == 0:
+            return None
+        length = reduced_length(graph, graph[node.name])
+        if length <= LONG_COLUMN or (node.op in SCANS and not options.target.is_gpu):
+            return None
+        across = reads_across_rows(graph, graph[node.name])
+        wanted = _wanted_chunks(options.target, operands[0].size // length, length, across)
+        if wanted < 2:
+            return None
+        split = _split_scan if node.op in SCANS else _split_reduction
+        return split(builder, node, operands[0], _chunk_length(length, wanted, across))
+
+    return rewrite(graph, rule)
+
+
+def _wanted_chunks(target: Target, rows: int, length: int, across: bool) -> int:
+    busy = target.multiprocessors
+    if not across:
+        if length <= LONG_ROW or (rows >= busy and length < ENDLESS_ROW):
+            return 1
+        return min(length // 8192, max(8 * busy // rows, length // LONG_ROW))
+    side_by_side = 128 if target.is_gpu else 1024  # the columns that one block takes
+    blocks = -(-rows // side_by_side)
+    if blocks >= busy or length * min(rows, 32) <= LONG_ROW // 2:
+        return 1
+    return min(length // 128, (8 if target.is_gpu else 2) * busy // blocks)
+
+
+def _chunk_length(length: int, wanted: int, across: bool) -> int:
+    """Prefers a length that needs no padding, and that keeps chunks aligned for 16-byte loads."""
+    alignment = 1 if across else 16
+    nearest = sorted(range(max(2, wanted // 2), wanted * 2), key=lambda count: abs(count - wanted))
+    for count in nearest:
+        if length % (count * alignment) == 0:
+            return length // count
+    return -(-length // (wanted * alignment)) * alignment
+
+
+def _chunked(builder: Builder, x: Node, op: str, axis: int, chunk: int) -> Node:
+    """`x` with one axis as (chunks, chunk), padded with the identity of `op`."""
+    count = -(-x.shape[axis] // chunk)
+    widths = [(0, count * chunk - size if a == axis else 0) for a, size in enumerate(x.shape)]
+    if count * chunk > x.shape[axis]:
+        x = builder.pad(x, widths, builder.constant(COMBINERS[op].identity(x.dtype), x.dtype))
+    return builder.reshape(x, (*x.shape[:axis], count, chunk, *x.shape[axis + 1 :]))
+
+
+def _split_reduction(builder: Builder, node: Node, x: Node, chunk: int) -> Node:
+    # The reduced axes become one, in the place of the first of them.
+    axes = node.attrs["axes"]
+    at, kept = axes[0], [axis for axis in range(len(x.shape)) if axis not in axes]
+    sizes = [x.shape[axis] for axis in kept]
+    x = builder.cast(x, accumulator_of(x.dtype))
+    x = builder.transpose(x, [*kept[:at], *axes, *kept[at:]])
+    chunks = _chunked(
+        builder, builder.reshape(x, [*sizes[:at], -1, *sizes[at:]]), node.op, at, chunk
+    )
+    partial = builder.reduce(node.op, chunks, [at + 1])
+    if node.op not in ARG_REDUCTIONS:
+        result = builder.cast(builder.reduce(node.op, partial, [at]), node.dtype)
+        return builder.reshape(result, node.shape)
+    extremes = builder.reduce(node.op.removeprefix("arg"), chunks, [at + 1])
+    best = builder.reduce(node.op, extremes, [at])
+    inside = builder.gather(partial, [best], (*range(at), None, *range(at, len(kept))), best.shape)
+    start = builder.elementwise("mul", best, builder.constant(chunk, INT64))
+    return builder.reshape(builder.elementwise("add", start, inside), node.shape)
+
+
+def _split_scan(builder: Builder, node: Node, x: Node, chunk: int) -> Node:
+    axis, combiner = node.attrs["axis"], COMBINERS[node.op]
+    chunks = _chunked(builder, builder.cast(x, accumulator_of(x.dtype)), node.op, axis, chunk)
+    totals = builder.reduce(node.op.removeprefix("cum"), chunks, [axis + 1], keepdims=True)
+    leading = [slice(None)] * axis
+    running = builder.scan(node.op, builder.slice(totals, [*leading, slice(-1)]), axis)
+    identity = builder.constant(combiner.identity(chunks.dtype), chunks.dtype)
+    before = builder.pad(running, [(int(a == axis), 0) for a in range(len(chunks.shape))], identity)
+    inside = builder.scan(node.op, chunks, axis + 1)
+    joined = builder.elementwise(combiner.elementwise, before, inside)
+    padded = builder.reshape(joined, (*x.shape[:axis], -1, *x.shape[axis + 1 :]))
+    return builder.cast(builder.slice(padded, [*leading, slice(x.shape[axis])]), node.dtype)

@@ -1,0 +1,91 @@
+"""The whole compiler on one page: a graph and options in, a launch plan out."""
+
+import difflib
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from fusescope.codegen.buffers import allocate
+from fusescope.codegen.identifiers import identifier
+from fusescope.codegen.kernel import write_kernel
+from fusescope.codegen.writer import Memory
+from fusescope.errors import OptionError
+from fusescope.fusion.dataflow import dataflow
+from fusescope.fusion.decisions import Decision, decisions
+from fusescope.fusion.grouping import fuse
+from fusescope.ir.graph import Graph
+from fusescope.ir.naming import Names
+from fusescope.options import Options
+from fusescope.passes import PASSES
+from fusescope.plan import Plan
+from fusescope.schedule import schedule
+
+
+class Pass(NamedTuple):
+    """A pass's name, and the graph after it."""
+
+    name: str
+    graph: Graph
+
+
+@dataclass(frozen=True, eq=False)
+class Compilation:
+    options: Options
+    passes: tuple[Pass, ...]
+    decisions: tuple[Decision, ...]
+    plan: Plan
+
+    @property
+    def graph(self) -> Graph:
+        return self.passes[-1].graph
+
+
+def compile_graph(graph: Graph, options: Options) -> Compilation:
+    passes = [Pass("imported", _with_cuts(graph, options))]
+    for rewrite in PASSES:
+        passes.append(
+            Pass(rewrite.__name__, _with_cuts(rewrite(passes[-1].graph, options), options))
+        )
+    _refuse_unknown("cuts", "node", options.cuts, {n for p in passes for n in p.graph.by_name})
+    graph = passes[-1].graph
+
+    fusion = fuse(graph, options)
+    names = [f"{identifier(graph.name)}_{k}" for k in range(len(fusion.groups))]
+    _refuse_unknown("schedule", "kernel", options.schedule, names)
+
+    bases = {node.inputs[0]: node.name for node in graph.nodes if node.op == "scatter"}
+    memory = Memory(Names(graph.by_name).fresh("status"), bases)
+    launches = []
+    for name, group in zip(names, fusion.groups, strict=True):
+        flow = dataflow(group)
+        chosen = schedule(flow, options.target, name, options.schedule.get(name, {}))
+        launches.append(write_kernel(name, flow, chosen, options, memory))
+
+    buffers, workspace_bytes = allocate(graph, launches, memory.status)
+    plan = Plan(
+        name=graph.name,
+        target=options.target,
+        buffers=buffers,
+        inputs=graph.inputs,
+        outputs=graph.outputs,
+        launches=tuple(launches),
+        workspace_bytes=workspace_bytes,
+        index_errors=tuple(memory.index_errors),
+    )
+    return Compilation(options, tuple(passes), tuple(decisions(graph, fusion)), plan)
+
+
+def _with_cuts(graph: Graph, options: Options) -> Graph:
+    """A cut may name a node that only a pass brings into being."""
+    new = {name for name in options.cuts if name in graph.by_name} - graph.cuts
+    return replace(graph, cuts=graph.cuts | new) if new else graph
+
+
+def _refuse_unknown(option: str, noun: str, given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            nearest = difflib.get_close_matches(str(name), sorted(known)[:2000], n=5, cutoff=0)
+            raise OptionError(
+                f"{option} names {name!r}, but the program has no such {noun}. "
+                f"The nearest are: {', '.join(nearest) or 'none'}."
+            )

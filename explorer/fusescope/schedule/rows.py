@@ -1,0 +1,199 @@
+"""Schedules reductions and scans: how threads share rows, and what they keep between sweeps."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from fusescope.fusion.cost import instructions_of
+from fusescope.fusion.dataflow import Dataflow, Value, needed
+from fusescope.ir.access import COLUMN, ROW
+from fusescope.ir.layout import mostly_across_rows
+from fusescope.schedule.elementwise import CPU_BLOCK
+from fusescope.schedule.settings import GPU_VECTORS, Request, Schedule, ceil_div, next_power_of_two
+from fusescope.schedule.sweeps import Sweep, lifetimes, sweeps_of
+from fusescope.schedule.vectors import best_width, cpu_lanes, straight_run
+from fusescope.targets import MAX_THREADS, WARP
+
+TINY_ROW = 16
+"""A row this short is left to one thread, unless it can be read as vectors."""
+MAX_UNROLLED_TRIPS = 16
+REGISTER_FILE = 1 << 16
+CPU_LANES = 32
+CPU_KEPT_BYTES = 256 * 1024
+WORTH_KEEPING = 8
+"""On the CPU a row stays in the cache, so only values that cost this many instructions are kept."""
+
+
+@dataclass(frozen=True)
+class RowSchedule(Schedule):
+    """`row_threads` threads share each row, and each makes `trips` steps along it."""
+
+    across: bool  # a thread's vector holds adjacent rows, not adjacent elements of one row
+    row_threads: int
+    trips: int
+    rows_per_block: int
+    sweeps: list[Sweep]
+    resident: bool  # the loops count trips, so they can index arrays of kept values
+    kept: frozenset[Value]
+    preloaded: tuple[Value, ...] = ()
+
+
+def schedule_rows(flow: Dataflow, request: Request) -> RowSchedule:
+    length, gpu = flow.domain.columns, request.target.is_gpu
+    across = mostly_across_rows((access.offset, access.nbytes) for access in flow.accesses)
+    if length <= TINY_ROW and not (gpu and _width(flow, COLUMN, length) > 1):
+        across = True
+    sweeps = sweeps_of(flow)
+    if across:
+        return (_gpu_across if gpu else _cpu_across)(flow, request, sweeps)
+    return (_gpu_along if gpu else _cpu_along)(flow, request, sweeps)
+
+
+def _kind(flow: Dataflow, across: bool) -> str:
+    if flow.domain.kind == "scan":
+        return "scan"
+    tall = mostly_across_rows((access.offset, access.nbytes) for access in flow.accesses)
+    return "column_reduction" if across and tall else "row_reduction"
+
+
+def _width(flow: Dataflow, name: str, extent: int) -> int:
+    return best_width(flow.accesses, name, extent, (w for w in GPU_VECTORS if extent % w == 0))
+
+
+def _registers(values: Iterable[Value]) -> int:
+    return sum(2 if value.node.dtype.itemsize == 8 else 1 for value in values)
+
+
+def _live_registers(sweeps: list[Sweep]) -> int:
+    """The most registers that one element of a row holds between two sweeps."""
+    lives = lifetimes(sweeps)
+    return max(_registers(v for v in lives if k in lives[v]) for k in range(len(sweeps)))
+
+
+def _register_budget(threads: int) -> int:
+    """Half of what a thread may have; the rest is for arithmetic."""
+    return min(64, REGISTER_FILE // threads // 2)
+
+
+def _fits(sweeps: list[Sweep], trips: int, vector: int, threads: int) -> bool:
+    needs = max(1, _live_registers(sweeps)) * trips * vector
+    return trips == 1 or (trips <= MAX_UNROLLED_TRIPS and needs <= _register_budget(threads))
+
+
+def _threads_for_row(sweeps: list[Sweep], vectors: int, vector: int) -> int:
+    """About four loads in flight for each thread, and fewer if the row would not fit."""
+    if vectors <= WARP:
+        return next_power_of_two(vectors)
+    threads = max(WARP, next_power_of_two(ceil_div(vectors, max(4, 8 // vector))))
+    if not _live_registers(sweeps):
+        return min(threads, 512)
+    while threads < MAX_THREADS and not _fits(sweeps, ceil_div(vectors, threads), vector, threads):
+        threads *= 2
+    return min(threads, MAX_THREADS)
+
+
+def _gpu_along(flow: Dataflow, request: Request, sweeps: list[Sweep]) -> RowSchedule:
+    rows, length, scan = flow.domain.rows, flow.domain.columns, flow.domain.kind == "scan"
+    vector = request.vector(_width(flow, COLUMN, length), dividing=[length])
+    natural = _threads_for_row(sweeps, length // vector, vector)
+    threads = request.threads(natural if natural > WARP else 128)
+    row_threads = threads if natural > WARP else natural
+    trips, rows_per_block = ceil_div(length // vector, row_threads), threads // row_threads
+    resident = not scan and _fits(sweeps, trips, vector, threads)
+    loads = [value for value in sweeps[0].fresh if value.kind == "load"]
+    loads = [v for v in loads if all(COLUMN not in need.variables for need in v.needs)]
+    early = (
+        resident and trips > 1 and _registers(loads) * trips * vector <= _register_budget(threads)
+    )
+    return RowSchedule(
+        _kind(flow, across=False),
+        threads,
+        vector,
+        blocks=ceil_div(rows, rows_per_block),
+        across=False,
+        row_threads=row_threads,
+        trips=trips,
+        rows_per_block=rows_per_block,
+        sweeps=sweeps,
+        resident=resident,
+        kept=frozenset(lifetimes(sweeps) if resident else ()),
+        preloaded=tuple(loads) if early else (),
+    )
+
+
+def _gpu_across(flow: Dataflow, request: Request, sweeps: list[Sweep]) -> RowSchedule:
+    rows, length, busy = flow.domain.rows, flow.domain.columns, request.target.multiprocessors
+    vector = request.vector(_width(flow, ROW, rows), dividing=[rows])
+    vectors = rows // vector
+    alone = flow.domain.kind == "scan" or length <= WARP or vectors >= busy * MAX_THREADS
+    threads = request.threads(min(128, ceil_div(vectors, WARP) * WARP) if alone else 256)
+    if alone:
+        side_by_side = threads
+    else:  # eight threads still fill a 128-byte line, and make four times as many blocks
+        side_by_side = min(next_power_of_two(vectors), WARP if vectors >= busy * WARP else 8)
+    row_threads = threads // side_by_side
+    trips = ceil_div(length, row_threads)
+    resident = bool(_live_registers(sweeps)) and _fits(sweeps, trips, vector, threads)
+    return RowSchedule(
+        _kind(flow, across=True),
+        threads,
+        vector,
+        blocks=ceil_div(vectors, side_by_side),
+        across=True,
+        row_threads=row_threads,
+        trips=trips,
+        rows_per_block=side_by_side * vector,
+        sweeps=sweeps,
+        resident=resident,
+        kept=frozenset(lifetimes(sweeps) if resident else ()),
+    )
+
+
+def _cpu_along(flow: Dataflow, request: Request, sweeps: list[Sweep]) -> RowSchedule:
+    rows, length = flow.domain.rows, flow.domain.columns
+    if flow.domain.kind == "scan":
+        vector = request.vector(1, most=1)
+    elif straight_run(flow.accesses, COLUMN, length) == length:
+        vector = request.vector(min(length, CPU_LANES), most=1024)
+    else:
+        vector = request.vector(cpu_lanes(flow.accesses, COLUMN, length, 2 * CPU_LANES), most=1024)
+    trips, rows_per_block = ceil_div(length, vector), min(rows, ceil_div(CPU_BLOCK, length))
+    kept: set[Value] = set()
+    for value in sorted(lifetimes(sweeps), key=lambda value: value.rank):
+        repeated = needed([value], kept | {v for v in flow.values if COLUMN not in v.variables})
+        costly = sum(instructions_of(v.node) for v in repeated if v.kind == "op") >= WORTH_KEEPING
+        if costly and _registers([*kept, value]) * 4 * trips * vector <= CPU_KEPT_BYTES:
+            kept.add(value)
+    return RowSchedule(
+        _kind(flow, across=False),
+        request.threads(1),
+        vector,
+        blocks=ceil_div(rows, rows_per_block),
+        across=False,
+        row_threads=1,
+        trips=trips,
+        rows_per_block=rows_per_block,
+        sweeps=sweeps,
+        resident=bool(kept),
+        kept=frozenset(kept),
+    )
+
+
+def _cpu_across(flow: Dataflow, request: Request, sweeps: list[Sweep]) -> RowSchedule:
+    rows = flow.domain.rows
+    # Each value that is the same for a whole row becomes an array on the stack.
+    arrays = _registers(value for value in flow.values if COLUMN not in value.variables)
+    most = max(8, min(1024, CPU_KEPT_BYTES // (32 * max(1, arrays))))
+    vector = request.vector(cpu_lanes(flow.accesses, ROW, rows, most), most=most)
+    return RowSchedule(
+        _kind(flow, across=True),
+        request.threads(1),
+        vector,
+        blocks=ceil_div(rows, vector),
+        across=True,
+        row_threads=1,
+        trips=flow.domain.columns,
+        rows_per_block=vector,
+        sweeps=sweeps,
+        resident=False,
+        kept=frozenset(),
+    )

@@ -1,0 +1,76 @@
+"""Schedules elementwise kernels that read along one axis and write along another."""
+
+import math
+from dataclasses import dataclass
+
+from fusescope.fusion.dataflow import Dataflow, Value
+from fusescope.ir.dtypes import accumulator_of
+from fusescope.ir.layout import Run, run_of
+from fusescope.plan import ALIGNMENT
+from fusescope.schedule.settings import Request, Schedule, ceil_div
+from fusescope.schedule.vectors import major, straight_run
+from fusescope.targets import MAX_STATIC_SHARED_BYTES
+
+SHORTEST_SIDE = 16
+"""Along a shorter axis most of a tile would be empty, and the cache does as well."""
+
+
+@dataclass(frozen=True)
+class TileSchedule(Schedule):
+    """Position `i` is `(outer * height + y) * stride + middle * width + x`.
+
+    The stores are contiguous along x, and the `staged` loads along y.
+    """
+
+    tile: int
+    height: int
+    width: int
+    stride: int
+    staged: tuple[Value, ...]
+
+
+def _contiguous_run(load: Value) -> Run | None:
+    if load.guard or load.needs or not load.offset.terms:
+        return None
+    run = run_of(*load.offset.terms[-1])
+    return run if run and run.weight == 1 else None
+
+
+def schedule_transpose(flow: Dataflow, request: Request) -> TileSchedule | None:
+    """None unless a large load is contiguous along another axis than the stores are."""
+    if flow.domain.kind != "elementwise":
+        return None
+    size, voters = flow.domain.size, major(flow.accesses)
+    runs = {load: _contiguous_run(load) for load in flow.of_kind("load")}
+    for load, run in runs.items():
+        votes = [a for a in voters if a.node is load.node and a.offset == load.offset]
+        if not (votes and run and run.stride > 1 and size % (run.stride * run.extent) == 0):
+            continue
+        width = math.gcd(run.stride, straight_run(votes, run.variable, size))
+        if (
+            votes[0].nbytes == size * load.node.dtype.itemsize
+            and min(width, run.extent) >= SHORTEST_SIDE
+        ):
+            alike = [other for other in runs if runs[other] == run]
+            return _tiled(size, run, width, alike, request)
+    return None
+
+
+def _tiled(size: int, run: Run, width: int, loads: list[Value], request: Request) -> TileSchedule:
+    if request.target.is_gpu:
+        natural = min(8, ALIGNMENT // min(load.node.dtype.itemsize for load in loads))
+        vector = request.vector(math.gcd(natural, width, run.extent), (width, run.extent), most=8)
+        tile = 64 if vector == 8 else 32
+    else:
+        tile = vector = request.vector(64, most=64)
+    staged, shared = [], 0
+    for load in loads:
+        shared += tile * (tile + 1) * accumulator_of(load.node.dtype).itemsize
+        if shared <= MAX_STATIC_SHARED_BYTES:
+            staged.append(load)
+    tiles = ceil_div(run.extent, tile) * ceil_div(width, tile)
+    blocks = size // (run.extent * width) * tiles
+    threads = request.threads(256)
+    return TileSchedule(
+        "transpose", threads, vector, blocks, tile, run.extent, width, run.stride, tuple(staged)
+    )

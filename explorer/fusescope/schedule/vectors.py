@@ -1,0 +1,90 @@
+"""How many adjacent elements a thread should take at a time, judged from its offsets."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from fusescope.fusion.dataflow import Access
+from fusescope.ir.index import (
+    Digit,
+    Expr,
+    Variable,
+    atoms,
+    of_atom,
+    substitute,
+    variable,
+    within,
+)
+from fusescope.ir.layout import run_of
+from fusescope.plan import ALIGNMENT
+
+LANE = "v"
+MINOR_SHARE = 8
+"""An access this many times smaller than the largest is served by the cache, and has no say."""
+
+
+def major(accesses: Sequence[Access]) -> list[Access]:
+    largest = max(access.nbytes for access in accesses)
+    return [access for access in accesses if access.nbytes * MINOR_SHARE > largest]
+
+
+def vector_base(offset: Expr, width: int, itemsize: int) -> Expr | None:
+    """The offset of lane 0, if the lanes are adjacent and proven to be aligned."""
+    base = offset - variable(LANE, width)
+    aligned = base.multiple % min(width, ALIGNMENT // itemsize) == 0
+    return base if width > 1 and aligned and LANE not in base.variables else None
+
+
+def _bytes_at_once(access: Access, name: str, extent: int, width: int) -> int:
+    first = of_atom(Variable(name, 0, (extent - 1) // width * width, width))
+    binding = {name: first + variable(LANE, width)}
+    itemsize = access.node.dtype.itemsize
+    if name not in access.offset.variables:
+        return ALIGNMENT
+    for condition in access.guard:
+        guard = within(substitute(condition.expr, binding), condition.low, condition.high)
+        if any(LANE in each.expr.variables for each in guard or ()):
+            return itemsize
+    if vector_base(substitute(access.offset, binding), width, itemsize) is None:
+        return itemsize
+    return min(width * itemsize, ALIGNMENT)
+
+
+def best_width(accesses: Sequence[Access], name: str, extent: int, widths: Iterable[int]) -> int:
+    """The narrowest of `widths` that moves the most bytes in 16-byte accesses."""
+    voters = major(accesses)
+    widest = 16 if all(access.node.dtype.itemsize == 1 for access in voters) else 8
+
+    def score(width: int) -> int:
+        return sum(a.nbytes * _bytes_at_once(a, name, extent, width) for a in voters)
+
+    return max((width for width in widths if width <= min(widest, extent)), key=score)
+
+
+def straight_run(accesses: Sequence[Access], name: str, extent: int) -> int:
+    """How many steps of a variable keep every offset free of division: `extent` if all do."""
+    run = extent
+    for access in accesses:
+        for expr in (access.offset, *(condition.expr for condition in access.guard)):
+            for atom in atoms(expr):
+                digit = run_of(atom, 1) if isinstance(atom, Digit) else None
+                if digit and digit.variable == name:
+                    run = math.gcd(run, digit.stride if digit.stride > 1 else digit.extent)
+    return run
+
+
+def cpu_lanes(accesses: Sequence[Access], name: str, extent: int, most: int) -> int:
+    """The length of an inner loop that a host compiler can vectorise. It may leave a tail."""
+    run = straight_run(accesses, name, extent)
+    if run == extent or run < 4:
+        return min(extent, most)
+    # A guard that does not change inside the loop needs no masks.
+    edges = [
+        edge
+        for access in accesses
+        for condition in access.guard
+        if condition.expr.variables == {name} and condition.expr.high < run
+        for edge in (condition.low or 0, 0 if condition.high is None else condition.high + 1)
+    ]
+    run = math.gcd(run, *edges) if math.gcd(run, *edges) >= 16 else run
+    lanes = next(count for count in range(min(run, most), 0, -1) if run % count == 0)
+    return lanes if lanes >= min(run, 32) else min(run, 4 * most)
