@@ -64,6 +64,36 @@ class Step:
     arguments: tuple[str, ...] = ()  # the parameters that this step was first to need
 
 
+@dataclass(frozen=True)
+class Matrices:
+    """A stack of matrices in a buffer. Offset and strides count elements, and none is negative.
+
+    There is a stride for each batch axis (0 where it is broadcast), then for rows and for columns.
+    One of the last two is 1, and the other is a valid leading dimension for BLAS.
+    """
+
+    buffer: str
+    offset: int
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """A library call: `out[*batch, m, n] = a[*batch, m, k] @ b[*batch, k, n]`.
+
+    All three have one floating-point dtype, `out` is contiguous, and halves accumulate in float32.
+    """
+
+    batch: Shape
+    m: int
+    n: int
+    k: int
+    a: Matrices
+    b: Matrices
+    out: str
+    tf32: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Launch:
     """One kernel: an `extern "C" __global__` function called `name`, and how to launch it."""
@@ -82,6 +112,7 @@ class Launch:
     flops: int
     shared_bytes: int = 0  # dynamic shared memory
     edited: bool = False  # the text is the user's, so it is not trusted
+    gemm: Gemm | None = None  # what a launch of kind "library" does
 
 
 @dataclass(frozen=True, eq=False)

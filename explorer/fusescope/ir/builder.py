@@ -5,6 +5,7 @@ Nothing here promotes dtypes, because each framework has its own rules. Frontend
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ class Builder:
     def __init__(self, name: str, taken: Iterable[str] = ()) -> None:
         self.name = name
         self.origin = Origin()
+        self.prefix = ""  # of new nodes' names
         self.nodes: dict[str, Node] = {}
         self.cuts: set[str] = set()
         self._names = Names(taken)
@@ -39,7 +41,7 @@ class Builder:
         self, op: str, inputs: Sequence[Node], shape: Sequence[int], dtype: DType, **attrs: Any
     ) -> Node:
         """A node with no checks but the limits."""
-        return self._add(op, op, inputs, shape, dtype, attrs)
+        return self._add(self.prefix + op, op, inputs, shape, dtype, attrs)
 
     def _add(
         self,
@@ -72,6 +74,12 @@ class Builder:
                 node = self.copy(node)
             names[node.name] = None
         return Graph(self.name, tuple(self.nodes.values()), tuple(names), frozenset(self.cuts))
+
+    def renamed(self, latest: Node, stem: str) -> Node:
+        """Gives the node that was added last a more telling name."""
+        node = replace(self.nodes.pop(latest.name), name=self._names.fresh(self.prefix + stem))
+        self.nodes[node.name] = node
+        return node
 
     def cut(self, x: Node) -> Node:
         self.cuts.add(x.name)

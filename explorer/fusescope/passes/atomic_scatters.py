@@ -50,6 +50,7 @@ def _last_wins(builder: Builder, node: Node, base: Node, values: Node, indices: 
     dtype = INT32 if count < 2**31 else INT64
     order = builder.reshape(builder.iota(count, dtype), writers)
     winner = builder.scatter(builder.full(cells, -1, dtype), indices, follows, order, "max")
+    winner = builder.renamed(winner, "winner")
 
     moved = builder.transpose(values, [*(a for a in range(rank) if a not in free), *free])
     listed = builder.reshape(moved, [count, *(values.shape[axis] for axis in free)])

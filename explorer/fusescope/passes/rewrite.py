@@ -13,8 +13,8 @@ Rule = Callable[[Builder, Node, list[Node]], Node | None]
 def rewrite(graph: Graph, rule: Rule) -> Graph:
     """The graph after `rule`; the very same graph if the rule changed nothing.
 
-    A newly built replacement takes over the old node's name. An output or a cut always keeps its
-    name, as a copy if need be, because it must have memory of its own.
+    A newly built replacement takes over the old node's name, and other new nodes are named after
+    it. An output or a cut always keeps its name, as a copy if need be, for it must be in memory.
     """
     builder = Builder(graph.name, taken=graph.by_name)
     builder.cuts = set(graph.cuts)
@@ -24,7 +24,7 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
     for node in graph.nodes:
         if any(name in aliases for name in node.inputs):
             node = replace(node, inputs=tuple(aliases.get(name, name) for name in node.inputs))
-        builder.origin, built = node.origin, len(builder.nodes)
+        builder.origin, builder.prefix, built = node.origin, f"{node.name}_", len(builder.nodes)
         result = rule(builder, node, [builder.nodes[name] for name in node.inputs])
         if result is None:
             builder.nodes[node.name] = node

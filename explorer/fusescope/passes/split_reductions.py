@@ -82,7 +82,7 @@ def _split_reduction(builder: Builder, node: Node, x: Node, chunk: int) -> Node:
     chunks = _chunked(
         builder, builder.reshape(x, [*sizes[:at], -1, *sizes[at:]]), node.op, at, chunk
     )
-    partial = builder.reduce(node.op, chunks, [at + 1])
+    partial = builder.renamed(builder.reduce(node.op, chunks, [at + 1]), "partial")
     if node.op not in ARG_REDUCTIONS:
         result = builder.cast(builder.reduce(node.op, partial, [at]), node.dtype)
         return builder.reshape(result, node.shape)

@@ -1,0 +1,223 @@
+"""The public Program and Kernel."""
+
+import threading
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fusescope import runtime
+from fusescope.build import Build
+from fusescope.errors import OptionError
+from fusescope.frontends import open_source
+from fusescope.frontends.base import Call, Spec
+from fusescope.fusion.decisions import Decision
+from fusescope.ir.graph import Graph
+from fusescope.options import Options
+from fusescope.pipeline import Pass
+from fusescope.plan import Dim3, Launch, Step
+from fusescope.targets import DEFAULT_TARGET, Target
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from fusescope.measure.check import Report
+
+MAX_SPECIALISATIONS = 64
+
+
+def compile(source: Any, /, *examples: Any, **options: Any) -> "Program":
+    """Traces `source` on `examples`, fuses it and writes its kernels. Nothing is compiled yet.
+
+    The options are `target`, `fuse`, `cuts`, `precision`, `matmul`, `schedule` and `dtype`.
+    """
+    if isinstance(source, Program):
+        if examples:
+            raise OptionError("A Program has its examples already. Pass it alone, or call it.")
+        return source.with_options(**options) if options else source
+    return Program(Build.of(open_source(source), Call(examples), _changed(None, options)))
+
+
+def _changed(options: Options | None, changes: Mapping[str, Any]) -> Options:
+    if changes.get("target", options) is None:
+        changes = {**changes, "target": runtime.present_target() or DEFAULT_TARGET}
+    return (options or Options()).changed(changes)
+
+
+class Kernel:
+    """One launch: its source, the steps that explain it, and what it costs."""
+
+    def __init__(self, launch: Launch, target: Target) -> None:
+        self._launch, self._target = launch, target
+
+    @property
+    def name(self) -> str:
+        return self._launch.name
+
+    @property
+    def kind(self) -> str:
+        """The template, such as "elementwise" or "row_reduction"."""
+        return self._launch.kind
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """The names of the nodes that it computes."""
+        return self._launch.nodes
+
+    @property
+    def source(self) -> str | None:
+        """A complete translation unit; None for a library call."""
+        return self._launch.source
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return self._launch.flags
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return self._launch.steps
+
+    @property
+    def schedule(self) -> dict[str, Any]:
+        """Its settings, in the form that the `schedule` option takes."""
+        return dict(self._launch.schedule)
+
+    @property
+    def grid(self) -> Dim3:
+        return self._launch.grid
+
+    @property
+    def block(self) -> Dim3:
+        return self._launch.block
+
+    @property
+    def bytes(self) -> int:
+        """Memory traffic, counted from the generated loads and stores."""
+        return self._launch.bytes
+
+    @property
+    def flops(self) -> int:
+        """Arithmetic, counted from the generated statements."""
+        return self._launch.flops
+
+    def inspect(self) -> runtime.Inspection:
+        """PTX, SASS, registers and occupancy from a real compile. It needs CuPy, but no GPU."""
+        return self._inspection
+
+    @cached_property
+    def _inspection(self) -> runtime.Inspection:
+        return runtime.inspect(self._launch, self._target)
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name}: {self.kind}, grid {self.grid}, block {self.block}>"
+
+
+class Program:
+    """A compiled program. It is immutable: methods that change it return a new one."""
+
+    def __init__(self, build: Build) -> None:
+        self._build = build
+        self._signature = build.source.signature(build.call)
+        self._others: dict[Hashable, Program] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        call = Call(args, kwargs)
+        program = self._specialised(call)
+        capture = program._build.capture
+        inputs = capture.inputs(call)
+        if any(isinstance(array, Spec) for array in inputs):
+            raise OptionError("fs.spec has no data to run on. Pass arrays, or use check().")
+        return capture.results(program._executable(inputs), call)
+
+    @property
+    def graph(self) -> Graph:
+        """The graph after the passes."""
+        return self._build.compilation.graph
+
+    @property
+    def passes(self) -> tuple[Pass, ...]:
+        """Each pass's name and the graph after it, the imported graph first."""
+        return self._build.compilation.passes
+
+    @cached_property
+    def kernels(self) -> tuple[Kernel, ...]:
+        plan = self._build.plan
+        return tuple(Kernel(launch, plan.target) for launch in plan.launches)
+
+    @property
+    def decisions(self) -> "pd.DataFrame":
+        """A row for each edge between computing ops: whether it is fused, and why."""
+        import pandas as pd
+
+        table = pd.DataFrame(list(self._build.compilation.decisions), columns=Decision._fields)
+        return table.astype({"fused": bool, "bytes": "int64"})
+
+    def check(self, /, *args: Any, **kwargs: Any) -> "Report":
+        """Runs the kernels under checks and compares their results with the source framework's."""
+        from fusescope.measure.check import check
+
+        return check(self._build_for(args, kwargs))
+
+    def benchmark(self, /, *args: Any, by: str = "variant") -> "pd.DataFrame":
+        """Times fused against unfused and eager execution. `by="kernel"` times each launch."""
+        from fusescope.measure.benchmark import benchmark
+
+        return benchmark(self._build_for(args, {}), by=by)
+
+    def export(
+        self, folder: str | PathLike[str], format: str = "cuda", overwrite: bool = False
+    ) -> list[Path]:
+        """Writes a folder that works without fusescope, and returns the paths in it."""
+        from fusescope.export import export
+
+        return export(self._build, Path(folder), format, overwrite)
+
+    def to_html(self, path: str | PathLike[str]) -> Path:
+        """Writes the explorer as one file that works offline."""
+        from fusescope.interactive.page import write_page
+
+        return write_page(self._build, Path(path))
+
+    def with_options(self, **options: Any) -> "Program":
+        return Program(self._build.with_options(_changed(self._build.options, options)))
+
+    def edit(
+        self,
+        kernel_name: str,
+        source: str,
+        grid: int | Sequence[int] | None = None,
+        block: int | Sequence[int] | None = None,
+    ) -> "Program":
+        """A program with `source` in the kernel's place. It must keep the name and parameters."""
+        return Program(self._build.edited(kernel_name, source, grid, block))
+
+    @cached_property
+    def _executable(self) -> runtime.Executable:
+        return runtime.load(self._build.plan)
+
+    def _build_for(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Build:
+        """The build whose examples are these arguments, or this one if there are none."""
+        if not args and not kwargs:
+            return self._build
+        call = Call(args, kwargs)
+        return replace(self._specialised(call)._build, call=call)
+
+    def _specialised(self, call: Call) -> "Program":
+        """This program, or the one like it that is compiled for the call's shapes and scalars."""
+        signature = self._build.source.signature(call)
+        if signature == self._signature:
+            return self
+        with self._lock:
+            program = self._others.pop(signature, None) or Program(self._build.for_call(call))
+            self._others[signature] = program
+            if len(self._others) > MAX_SPECIALISATIONS:
+                del self._others[next(iter(self._others))]
+            return program
+
+    def __repr__(self) -> str:
+        plan = self._build.plan
+        count = len(plan.launches)
+        return f"<Program {plan.name}: {count} kernel{'s' * (count != 1)} for {plan.target.name}>"
