@@ -1,0 +1,9 @@
+"""Traces functions written with NumPy, by calling them on stand-ins for their arrays.
+
+`source` runs the function on a `tracer` for each array. NumPy hands every operation on a tracer to
+the `trace`, which looks it up in `rules`. `memory` turns writes and views into new values.
+"""
+
+from fusescope.frontends.numpy.extras import cut, erf, rsqrt
+
+__all__ = ["cut", "erf", "rsqrt"]

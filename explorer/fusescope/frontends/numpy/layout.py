@@ -1,0 +1,82 @@
+"""Where NumPy would put each value in memory, which decides whether a reshape copies."""
+
+import math
+from dataclasses import dataclass
+
+from fusescope.ir.dtypes import Shape
+from fusescope.ir.graph import Node
+
+UNKNOWN = 1
+"""The assumption that can never be checked: that NumPy laid some result out in C order."""
+
+
+def contiguous_argument(position: int) -> int:
+    """The assumption that one array argument is C-contiguous. Assumptions combine with `|`."""
+    return 2 << position
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """Strides in elements, and the assumptions under which they are NumPy's."""
+
+    shape: Shape
+    strides: Shape
+    assumes: int
+
+    @property
+    def is_contiguous(self) -> bool:
+        packed = contiguous(self.shape, 0).strides
+        return all(
+            a == b or n < 2 for a, b, n in zip(self.strides, packed, self.shape, strict=True)
+        )
+
+    @property
+    def passed_on(self) -> int:
+        """The assumptions under which a result computed from this value is in C order."""
+        strides = [abs(s) for s, size in zip(self.strides, self.shape, strict=True) if size > 1]
+        descending = all(a > b for a, b in zip(strides, [*strides[1:], 0], strict=False))
+        return self.assumes if descending else UNKNOWN
+
+
+def contiguous(shape: Shape, assumes: int) -> Layout:
+    return Layout(shape, tuple(math.prod(shape[k + 1 :]) for k in range(len(shape))), assumes)
+
+
+def merges_axes(old: Shape, new: Shape) -> bool:
+    """A reshape that only splits axes is a view in any layout."""
+    return 0 not in old and not _boundaries(old) <= _boundaries(new)
+
+
+def viewed(layout: Layout, view: Node) -> Layout | None:
+    """The layout after a view; None if it is a reshape that has to copy."""
+    if view.op == "transpose":
+        strides = [layout.strides[axis] for axis in view.attrs["axes"]]
+    elif view.op == "slice":
+        strides = [s * step for s, step in zip(layout.strides, view.attrs["steps"], strict=True)]
+    elif view.op == "reshape" and view.size:
+        return _reshaped(layout, view.shape)
+    else:
+        return contiguous(view.shape, UNKNOWN)
+    return Layout(view.shape, tuple(strides), layout.assumes)
+
+
+def _boundaries(shape: Shape) -> set[int]:
+    return {math.prod(shape[axis:]) for axis in range(len(shape) + 1)}
+
+
+def _reshaped(layout: Layout, shape: Shape) -> Layout | None:
+    old = [pair for pair in zip(layout.shape, layout.strides, strict=True) if pair[0] > 1]
+    strides: list[int] = []
+    # From the last axis backwards: `cells` evenly spaced cells are left to hand out.
+    cells, stride = 1, 1
+    for size in reversed(shape):
+        while cells % size:
+            next_size, next_stride = old.pop()
+            if cells == 1:
+                stride = next_stride
+            elif next_stride != cells * stride:
+                return None
+            cells *= next_size
+        strides.append(stride)
+        cells, stride = cells // size, stride * size
+    return Layout(shape, tuple(reversed(strides)), layout.assumes)

@@ -1,0 +1,26 @@
+"""How each NumPy function is lowered. Each module has a table from functions to their rules."""
+
+from typing import Any
+
+from fusescope.frontends.numpy.rules import (
+    assembly,
+    creation,
+    elementwise,
+    indexing,
+    products,
+    reductions,
+    ufuncs,
+    views,
+)
+from fusescope.frontends.numpy.trace import Rule
+
+RULES: dict[Any, Rule] = {
+    **assembly.RULES,
+    **creation.RULES,
+    **elementwise.RULES,
+    **indexing.RULES,
+    **products.RULES,
+    **reductions.RULES,
+    **ufuncs.RULES,
+    **views.RULES,
+}

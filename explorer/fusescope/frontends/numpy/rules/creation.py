@@ -1,0 +1,103 @@
+"""Functions that make, copy or cast arrays. Those that take no array arrive through `like=`."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fusescope.errors import ShapeError
+from fusescope.frontends.numpy.rules.operands import integers, require
+from fusescope.frontends.numpy.trace import Rule, Trace
+from fusescope.frontends.numpy.tracer import Tracer
+from fusescope.ir.dtypes import INT64, as_dtype
+from fusescope.ir.graph import Node
+
+
+def _in_order(trace: Trace, node: Node, order: str, is_scalar: bool = False) -> Any:
+    require("order", order, "C", "K")
+    return (trace.new_in_c_order if order == "C" else trace.new)(node, is_scalar)
+
+
+def _astype(
+    trace: Trace,
+    x: Any,
+    dtype: Any,
+    order: str = "K",
+    casting: Any = "unsafe",
+    *,
+    copy: bool = True,
+) -> Any:
+    dtype = as_dtype(dtype)
+    if not np.can_cast(x.dtype, dtype, casting):
+        raise ShapeError(f"{x.dtype.name} cannot be cast to {dtype.name} under {casting=}.")
+    if not copy and dtype == x.dtype and order in ("C", "K"):
+        return x if order == "K" else trace.contiguous(x)
+    return _in_order(trace, trace.node(x, dtype), order, x.is_scalar)
+
+
+def _array(trace: Trace, a: Any, dtype: Any = None, *, order: Any = None) -> Any:
+    return _in_order(trace, trace.node(a, None if dtype is None else as_dtype(dtype)), order or "K")
+
+
+def _asarray(trace: Trace, a: Any, dtype: Any = None, order: Any = None) -> Any:
+    if type(a) is not Tracer or a.is_scalar:
+        return _array(trace, a, dtype, order=order)
+    return _astype(trace, a, a.dtype if dtype is None else dtype, order or "K", copy=False)
+
+
+def _full(trace: Trace, shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
+    fill = trace.node(fill_value, None if dtype is None else as_dtype(dtype))
+    return _in_order(trace, trace.builder.broadcast(fill, integers(shape)), order)
+
+
+def _filled(fill_value: int, trace: Trace, shape: Any, dtype: Any = None, order: str = "C") -> Any:
+    return _full(trace, shape, fill_value, np.dtype(dtype), order)
+
+
+def _full_like(
+    trace: Trace, a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
+) -> Any:
+    trace.node(a)  # The result is laid out like `a`.
+    shape, dtype = a.shape if shape is None else shape, a.dtype if dtype is None else dtype
+    return _full(trace, shape, fill_value, dtype, order)
+
+
+def _filled_like(fill_value: int) -> Rule:
+    return lambda trace, a, *args, **options: _full_like(trace, a, fill_value, *args, **options)
+
+
+def _arange(trace: Trace, *args: Any, **options: Any) -> Any:
+    values = np.arange(*args, **options)
+    if values.dtype == INT64 and np.array_equal(values, np.arange(values.size)):
+        return trace.builder.iota(values.size)
+    return trace.node(values)
+
+
+def _result_type(trace: Trace, *values: Any) -> Any:
+    return np.result_type(*(value.dtype if type(value) is Tracer else value for value in values))
+
+
+RULES: dict[Any, Rule] = {
+    np.ndarray.astype: _astype,
+    np.astype: _astype,
+    np.ndarray.copy: lambda trace, a, order: _in_order(trace, trace.node(a), order, a.is_scalar),
+    np.copy: lambda trace, a, order="K": _in_order(trace, trace.node(a), order),
+    np.array: _array,
+    np.asarray: _asarray,
+    np.ascontiguousarray: lambda trace, a, dtype=None: np.atleast_1d(
+        _asarray(trace, a, dtype, "C")
+    ),
+    np.full: _full,
+    np.zeros: partial(_filled, 0),
+    np.empty: partial(_filled, 0),
+    np.ones: partial(_filled, 1),
+    np.full_like: _full_like,
+    np.zeros_like: _filled_like(0),
+    np.empty_like: _filled_like(0),
+    np.ones_like: _filled_like(1),
+    np.arange: _arange,
+    np.eye: lambda trace, *args, **options: trace.node(np.eye(*args, **options)),
+    np.result_type: _result_type,
+    np.iscomplexobj: lambda trace, x: False,
+    np.isrealobj: lambda trace, x: True,
+}

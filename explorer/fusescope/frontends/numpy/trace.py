@@ -1,0 +1,250 @@
+"""The state of one run of the user's function, and the services that the rules build on."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from types import CodeType, FrameType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fusescope.errors import FusescopeError, LimitError, ShapeError, UnsupportedError
+from fusescope.frontends.numpy import frames, memory
+from fusescope.frontends.numpy.arguments import is_array, is_cupy, unsupported_value
+from fusescope.frontends.numpy.layout import UNKNOWN
+from fusescope.frontends.numpy.tracer import REAL_TARGET, Tracer
+from fusescope.ir.builder import Builder
+from fusescope.ir.dtypes import Array, DType, as_dtype
+from fusescope.ir.graph import MAX_OPS, Node, Origin
+
+Rule = Callable[..., Any]
+"""Takes the trace, then a NumPy function's own arguments. A Node that it returns is a new array."""
+
+_LEAKED = (
+    "This array was left over from another trace, and has no values. Return it from the "
+    "function or write it into an argument, instead of keeping it in a variable outside."
+)
+_LAYOUT_DECIDES = (
+    "An array was written to on one side of a reshape and is read on the other. Whether NumPy "
+    "shares their memory depends on a layout that is not known while tracing. Write "
+    "x.copy().reshape(...), or reshape after the write."
+)
+_MAX_CALLS = 4 * MAX_OPS
+"""Stops a runaway loop of calls that add no op, such as x.copy()."""
+
+
+class Trace:
+    def __init__(self, name: str, rules: Mapping[Any, Rule], outermost: FrameType) -> None:
+        self.builder = Builder(name)
+        self.variables = frames.Variables()
+        self.codes: dict[int, CodeType] = {}  # the user's functions that ops came from
+        self.captured: dict[int, tuple[Array, Array, Node]] = {}  # array, snapshot and node by id
+        self.assumes = 0  # the assumptions about layout that a result depends on
+        self.refusal: FusescopeError | None = None
+        self._rules = rules
+        self._outermost: FrameType | None = outermost
+        self._calls = 0
+        self._inside_rule = False
+        self._operands_assume = 0
+
+    def apply(self, function: Any, /, *args: Any, **options: Any) -> Any:
+        """Records one call of a NumPy function. Calls that its rule makes count as part of it."""
+        if self._outermost is None:
+            self.refuse(_LEAKED)
+        if self._inside_rule:
+            return self._lower(function, args, options)
+        self._inside_rule = True
+        try:
+            self._begin(_name_of(function, args))
+            return self._lower(function, args, options)
+        except (UnsupportedError, LimitError) as error:
+            self.refusal = error
+            raise
+        finally:
+            self._inside_rule = False
+
+    def refuse(self, message: str) -> NoReturn:
+        """The refusal is kept, because NumPy or the user's code may swallow or replace it."""
+        if self._outermost is None:
+            self.refusal = None
+            raise UnsupportedError(_LEAKED)
+        self.refusal = UnsupportedError(message)
+        raise self.refusal
+
+    def close(self) -> None:
+        self.variables.observe([])
+        self._outermost = None
+
+    def _begin(self, op: str) -> None:
+        self._calls += 1
+        if self._calls > _MAX_CALLS:
+            raise LimitError(f"The program has more than {MAX_OPS:,} ops. Compile it in parts.")
+        self._operands_assume = 0
+        stack = frames.user_frames(self._outermost)
+        self.variables.observe(stack)
+        if not stack:
+            self.builder.origin = Origin(op, call=self._calls)
+            return
+        for frame in stack:
+            self.codes[id(frame.f_code)] = frame.f_code
+        self.builder.origin = Origin(
+            op, stack[0].f_code.co_filename, stack[0].f_lineno, self._calls
+        )
+
+    def _lower(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        rule = self._rules.get(function)
+        if rule is None:
+            module = getattr(function, "__module__", None) or "numpy.ufunc"
+            raise UnsupportedError(
+                f"{module}.{function.__name__} is not supported. Compute it outside the function "
+                "and pass the result in. docs/numpy.md lists what is supported."
+            )
+        # A ufunc broadcasts and casts into its `out`, so its rule sees to that itself.
+        out = None if function is np.ufunc.__call__ else options.pop("out", None)
+        try:
+            result = rule(self, *args, **options)
+        except TypeError:
+            _check_arguments(_name_of(function, args), rule, args, options)
+            raise
+        if out is not None:
+            return self._deliver(result, out[0] if isinstance(out, tuple) else out)
+        return self.new(result, is_scalar=not result.shape) if type(result) is Node else result
+
+    def _deliver(self, result: Any, out: Any) -> Any:
+        value = result if type(result) is Node else self.node(result)
+        if (self.target(out).shape, out.dtype) != (value.shape, value.dtype):
+            raise ShapeError(
+                f"out= must have the result's shape {value.shape} and dtype {value.dtype.name}. "
+                "To cast the result, write out[...] = result."
+            )
+        self.write(out, value)
+        return out
+
+    # From the user's values to nodes
+
+    def node(self, value: Any, dtype: DType | None = None) -> Node:
+        """The present value of a tracer, an array, a number or a list, cast to `dtype`."""
+        if type(value) is Tracer:
+            node = self._read(value)
+        elif type(value) in (bool, int, float):
+            return self.builder.constant(value, dtype)
+        elif holds_tracers(value):
+            node = self._read(np.stack([self.array(item) for item in value]))
+        else:
+            node = self._snapshot(value, dtype)
+        return node if dtype is None else self.builder.cast(node, dtype)
+
+    def array(self, value: Any) -> Any:
+        """Anything that NumPy takes as an array, as a tracer."""
+        return value if type(value) is Tracer else self.new(self.node(value))
+
+    def _read(self, tracer: Any) -> Node:
+        if tracer.owner is not self:
+            raise UnsupportedError(_LEAKED)
+        view = tracer.memory
+        node = memory.read(self.builder, view)
+        self.assumes |= view.doubts | view.storage.doubts
+        if self.assumes & UNKNOWN:
+            raise UnsupportedError(_LAYOUT_DECIDES)
+        self._operands_assume |= view.layout.passed_on
+        return node
+
+    def _snapshot(self, value: Any, dtype: DType | None) -> Node:
+        array = real_array(value)
+        if array.ndim == 0:
+            return self.builder.constant(array.astype(array.dtype if dtype is None else dtype))
+        if not array.flags.c_contiguous:
+            self.lose_layout()
+        bits = array.view(f"u{array.itemsize}")
+        known = self.captured.get(id(array))
+        if known and known[2].dtype == array.dtype and np.array_equal(known[1], bits):
+            return known[2]
+        if array.size > 1 and bits.min() == bits.max():
+            first = array.flat[0]
+            saved = np.broadcast_to(bits.flat[0], array.shape)
+            node = self.builder.full(array.shape, first, as_dtype(array.dtype))
+        else:
+            saved = bits.copy()
+            node = self.builder.constant(saved.view(array.dtype))
+        self.captured[id(array)] = array, saved, node
+        return node
+
+    # From nodes to the user's values
+
+    def new(self, node: Node, is_scalar: bool = False) -> Any:
+        """A fresh array. NumPy lays it out like the operands that were read to make it."""
+        return Tracer(self, memory.allocate(node, self._operands_assume), is_scalar)
+
+    def new_in_c_order(self, node: Node, is_scalar: bool = False) -> Any:
+        return Tracer(self, memory.allocate(node, 0), is_scalar)
+
+    def lose_layout(self) -> None:
+        """Notes that NumPy may not lay this op's result out in C order."""
+        self._operands_assume |= UNKNOWN
+
+    def view(self, base: Tracer, node: Node) -> Any:
+        """The array that shares memory with `base`. View ops made `node` from its value."""
+        if base.is_scalar:
+            return self.new(node, is_scalar=not node.shape)
+        return Tracer(self, memory.derive(self.builder, base.memory, node))
+
+    def read_only_view(self, base: Tracer, node: Node) -> Any:
+        """A view in any layout, even where the ops that made `node` include a reshape."""
+        return Tracer(self, memory.derive_read_only(self.builder, base.memory, node))
+
+    def contiguous(self, array: Tracer) -> Tracer:
+        """An array that shares memory with `array` if that is C-contiguous, else a copy."""
+        self._read(array)
+        return Tracer(self, memory.contiguous(array.memory), array.is_scalar)
+
+    def target(self, value: Any) -> Tracer:
+        """`value`, if it can be written to."""
+        if type(value) is not Tracer:
+            raise UnsupportedError(REAL_TARGET)
+        if value.owner is not self:
+            raise UnsupportedError(_LEAKED)
+        if value.is_scalar:
+            raise ShapeError("A NumPy scalar cannot be written to. Assign to the variable instead.")
+        return value
+
+    def write(self, target: Any, value: Node) -> None:
+        view = self.target(target).memory
+        value = self.builder.broadcast(self.builder.cast(value, target.dtype), target.shape)
+        memory.write(self.builder, view, value)
+
+
+def holds_tracers(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return any(map(holds_tracers, value))
+    return type(value) is Tracer
+
+
+def real_array(value: Any) -> Array:
+    """A value that the function captured or made without its arguments, as a NumPy array."""
+    if is_cupy(value):
+        value = value.get()
+    elif not is_array(value) and hasattr(value, "__array__") and not isinstance(value, np.generic):
+        raise unsupported_value(value)
+    array = np.asarray(value)
+    if array.dtype == object:
+        raise unsupported_value(value)
+    as_dtype(array.dtype)
+    return array
+
+
+def _name_of(function: Any, args: tuple[Any, ...]) -> str:
+    name: str = function.__name__
+    if args and type(args[0]) is np.ufunc:
+        return args[0].__name__ if name == "__call__" else f"{args[0].__name__}.{name}"
+    return name
+
+
+def _check_arguments(name: str, rule: Rule, args: tuple[Any, ...], options: Any) -> None:
+    """A rule has no parameter for an option that it does not support."""
+    signature = inspect.signature(rule)
+    try:
+        signature.bind(None, *args, **options)
+    except TypeError as error:
+        raise UnsupportedError(
+            f"{name} is not supported with these arguments: {error}. Leave the option out, or "
+            "pass it by name."
+        ) from None

@@ -1,0 +1,209 @@
+"""The stand-in for an array. It has a shape and a dtype, and hands every operation to its trace."""
+
+import dis
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from fusescope.frontends.numpy.memory import View
+from fusescope.ir.dtypes import DType, Shape, describe
+
+if TYPE_CHECKING:
+    from fusescope.frontends.numpy.trace import Trace
+
+_UNKNOWN = "an array's values, which are not known while tracing."
+_BRANCH = (
+    f"This branch depends on {_UNKNOWN} Use np.where(condition, a, b); for `and`, `or` and `not` "
+    "use &, | and ~; for max() and min() use np.maximum and np.minimum."
+)
+_NUMBER = (
+    f"A Python number needs {_UNKNOWN} Keep the value as an array: x.astype(np.float64) for "
+    "float(x), np.sqrt(x) for math.sqrt(x). Sizes and slice bounds must be Python integers."
+)
+_CONVERSION = (
+    f"A real NumPy array needs {_UNKNOWN} Leave np.asarray(x) out, and write x.astype(dtype), "
+    "x.copy() or np.stack([x, y]) for np.array(...). To index an array that is not an argument, "
+    "write np.asarray(table, like=ids)[ids]; for table.dot(x), write table @ x."
+)
+_LOOKUP = (
+    f"Indexing a real array or a list needs {_UNKNOWN} Pass the table as an argument, or write "
+    "np.asarray(table, like=ids)[ids]."
+)
+REAL_TARGET = (
+    "A traced value cannot be written into a real NumPy array. Create the array with "
+    "np.zeros_like(x) or np.zeros(shape, dtype, like=x), pass it as an argument, or write "
+    "`total = total + x` for `total += x`."
+)
+_BY_INSTRUCTION = {
+    "BINARY_SUBSCR": _LOOKUP,
+    "STORE_SUBSCR": REAL_TARGET,
+    "STORE_SLICE": REAL_TARGET,
+}
+
+_METHODS = (
+    "all any argmax argmin cumprod cumsum diagonal dot max mean min nonzero prod ravel repeat "
+    "round squeeze std sum swapaxes take trace var"
+)
+_IN_PLACE = "add sub mul matmul truediv floordiv mod pow lshift rshift and xor or"
+
+
+class Tracer(NDArrayOperatorsMixin):
+    """`is_scalar` marks what NumPy would hold as a scalar, which cannot be written to."""
+
+    __slots__ = ("is_scalar", "memory", "owner", "selected_by")
+
+    def __init__(self, owner: "Trace", memory: View, is_scalar: bool = False) -> None:
+        self.owner = owner
+        self.memory = memory
+        self.is_scalar = is_scalar
+        self.selected_by: object = None  # the array and the basic index that gave this view
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Makes isinstance(x, np.ndarray) take the branch that it takes on real arrays."""
+        return self.dtype.type if self.is_scalar else np.ndarray
+
+    @property
+    def shape(self) -> Shape:
+        return self.memory.node.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.memory.node.dtype
+
+    ndim = property(lambda self: len(self.shape))
+    size = property(lambda self: self.memory.node.size)
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.memory.node.nbytes)
+    T = property(np.transpose)
+    mT = property(np.matrix_transpose)
+    real = property(lambda self: self)
+    device = "cpu"
+
+    def __repr__(self) -> str:
+        return f"traced {describe(self.shape, self.dtype)}"
+
+    def __format__(self, specification: str) -> str:
+        return repr(self)
+
+    # NumPy's protocols
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return self.owner.apply(getattr(np.ufunc, method), ufunc, *inputs, **options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return self.owner.apply(function, *args, **options)
+
+    def __array_namespace__(self, api_version: str | None = None) -> Any:
+        return np
+
+    # Python's protocols
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A value of rank 0 has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Tracer"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.owner.apply(operator.getitem, self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.owner.apply(operator.setitem, self, key, value)
+
+    def __pow__(self, exponent: Any) -> Any:
+        return self._power(exponent)
+
+    def __ipow__(self, exponent: Any) -> Any:
+        return self._power(exponent, out=self)
+
+    def _power(self, exponent: Any, **options: Any) -> Any:
+        """As an array does, calls another ufunc for some exponents."""
+        if not self.is_scalar and type(exponent) in (int, float):
+            if exponent == 2 and type(exponent) is int:
+                return np.square(self, **options)
+            if exponent == 0.5 and self.dtype.kind == "f":
+                return np.sqrt(self, **options)
+        return np.power(self, exponent, **options)
+
+    def __round__(self, decimals: int | None = None) -> Any:
+        return self._refuse(_NUMBER) if decimals is None else np.round(self, decimals)
+
+    def __copy__(self, memo: object = None) -> Any:
+        return self.copy("K")
+
+    __deepcopy__ = __copy__
+
+    # The methods that are not simply NumPy's function of the same name
+
+    def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
+        return self.owner.apply(np.ndarray.astype, self, dtype, *args, **options)
+
+    def copy(self, order: str = "C") -> Any:
+        return self.owner.apply(np.ndarray.copy, self, order)
+
+    def flatten(self, order: str = "C") -> Any:
+        return self.owner.apply(np.ndarray.flatten, self, order)
+
+    def reshape(self, shape: Any, *sizes: int, **options: Any) -> Any:
+        return self.owner.apply(np.reshape, self, (shape, *sizes) if sizes else shape, **options)
+
+    def transpose(self, axes: Any = None, *more: int) -> Any:
+        return self.owner.apply(np.transpose, self, (axes, *more) if more else axes)
+
+    def clip(self, min: Any = None, max: Any = None, **options: Any) -> Any:
+        return self.owner.apply(np.clip, self, min, max, **options)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def conj(self) -> "Tracer":
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"A NumPy array has no attribute {name!r}.")
+        self.owner.refuse(f"The array attribute .{name} is not supported. See docs/numpy.md.")
+
+    # What needs the values
+
+    def __bool__(self) -> bool:
+        self.owner.refuse(_BRANCH)
+
+    def __contains__(self, value: object) -> bool:
+        self.owner.refuse(_BRANCH)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        self._refuse(_CONVERSION)
+
+    def item(self, *position: int) -> NoReturn:
+        self._refuse(_NUMBER)
+
+    __float__ = __int__ = __index__ = __complex__ = __trunc__ = tolist = item
+
+    def _refuse(self, message: str) -> NoReturn:
+        """`table[ids]` and `real[:] = x` both ask for values. The bytecode tells them apart."""
+        caller = sys._getframe(2)
+        instruction = dis.opname[caller.f_code.co_code[caller.f_lasti]]
+        self.owner.refuse(_BY_INSTRUCTION.get(instruction, message))
+
+
+def _method(function: Any) -> Callable[..., Any]:
+    return lambda self, *args, **options: self.owner.apply(function, self, *args, **options)
+
+
+def _in_place(update: Callable[[Tracer, Any], Any]) -> Callable[[Tracer, Any], Any]:
+    """A scalar cannot change, so Python is told to compute `s + x` for `s += x`."""
+    return lambda self, other: NotImplemented if self.is_scalar else update(self, other)
+
+
+for _name in _METHODS.split():
+    setattr(Tracer, _name, _method(getattr(np, _name)))
+for _name in _IN_PLACE.split():
+    setattr(Tracer, f"__i{_name}__", _in_place(getattr(Tracer, f"__i{_name}__")))
