@@ -67,7 +67,7 @@ def collect_arrays(values: Iterable[Any], found: list[Any]) -> list[Any]:
 
 def fingerprint(value: Any) -> Hashable:
     """Equal for two arguments exactly when a function traces alike on both."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is np.ndarray:
         return value.shape, value.dtype
     if kind is float:

@@ -116,7 +116,8 @@ def write(builder: Builder, view: View, value: Node) -> None:
     """`value` has the view's shape and dtype."""
     if view.is_read_only:
         raise UnsupportedError(
-            "A broadcast, a sliding window or a diagonal is read-only. Write to its .copy()."
+            "A broadcast, a sliding window, a diagonal or a captured array is read-only. "
+            "Write to its .copy()."
         )
     read(builder, view)
     storage, doubts = view.storage, 0

@@ -41,7 +41,10 @@ def _array(trace: Trace, a: Any, dtype: Any = None, *, order: Any = None) -> Any
 
 def _asarray(trace: Trace, a: Any, dtype: Any = None, order: Any = None) -> Any:
     if type(a) is not Tracer or a.is_scalar:
-        return _array(trace, a, dtype, order=order)
+        array = _array(trace, a, dtype, order=order)
+        # NumPy would hand back the real array, which no traced write can reach.
+        array.memory.is_read_only = type(a) is np.ndarray and a.dtype == array.dtype
+        return array
     return _astype(trace, a, a.dtype if dtype is None else dtype, order or "K", copy=False)
 
 
