@@ -77,3 +77,25 @@ def plan_of(source, x, out=None, target="h100", **launch):
         Buffer("out", out.shape, out.dtype, "output"),
     ]
     return plan_over(buffers, [launch_of(source, {"x": "read", "out": "write"}, **launch)], target)
+
+
+def gather_plan(target):
+    """out = table[picks] + 1 in two kernels, for 64 picks."""
+    table = np.arange(5, dtype=np.float32) * 10
+    buffers = [
+        Buffer("picks", (64,), np.dtype(np.int32), "input"),
+        Buffer("table", table.shape, table.dtype, "constant", value=table),
+        Buffer("picked", (64,), table.dtype, "temporary", offset=256),
+        Buffer("status", (1,), np.dtype(np.int32), "status"),
+        Buffer("out", (64,), table.dtype, "output"),
+    ]
+    gather = kernel(
+        "const int i = blockIdx.x; const bool valid = picks[i] < 5;\n"
+        "if (!valid) *status = 2;\npicked[i] = valid ? table[picks[i]] : 0.0f;",
+        "const float* table, const int* picks, float* picked, int* status",
+    )
+    uses = {"table": "read", "picks": "read", "picked": "write", "status": "update"}
+    add = kernel("out[blockIdx.x] = x[blockIdx.x] + 1.0f;")
+    launches = [launch_of(gather, uses, 64), launch_of(add, {"picked": "read", "out": "write"}, 64)]
+    errors = ("another fault", "A pick is past the table.")
+    return plan_over(buffers, launches, target, workspace_bytes=512, index_errors=errors)

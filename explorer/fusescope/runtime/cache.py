@@ -6,6 +6,8 @@ import hashlib
 import itertools
 import os
 import tempfile
+import threading
+import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -13,6 +15,8 @@ MAX_BYTES = 512 * 1024**2
 WRITES_BETWEEN_TRIMS = 256
 
 _writes = itertools.count()
+_guard = threading.Lock()
+_locks: "weakref.WeakValueDictionary[Path, threading.Lock]" = weakref.WeakValueDictionary()
 
 
 def folder() -> Path:
@@ -34,15 +38,19 @@ def cached(key: Iterable[str], suffix: str, make: Callable[[Path], object]) -> P
     """The file for `key`. If it is new, `make` writes it to a path in an empty scratch folder."""
     digest = hashlib.sha256("\0".join(key).encode()).hexdigest()
     path = folder() / f"fusescope-{digest[:32]}{suffix}"
-    with contextlib.suppress(FileNotFoundError):
-        os.utime(path)  # marks it as recently used
-        return path
-    if next(_writes) % WRITES_BETWEEN_TRIMS == 0:
-        trim(MAX_BYTES)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        draft = Path(scratch, f"draft{suffix}")
-        make(draft)
-        draft.replace(path)
+    with _guard:
+        lock = _locks.setdefault(path, threading.Lock())
+    with lock:  # a thread that wants the same file waits for it
+        if path.exists():
+            with contextlib.suppress(OSError):
+                os.utime(path)  # marks it as recently used
+            return path
+        if next(_writes) % WRITES_BETWEEN_TRIMS == 0:
+            trim(MAX_BYTES)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            draft = Path(scratch, f"draft{suffix}")
+            make(draft)
+            draft.replace(path)
     return path
 
 

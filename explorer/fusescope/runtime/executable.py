@@ -44,7 +44,7 @@ def slots_of(plan: Plan) -> dict[str, int]:
 
 
 def is_cupy(array: object) -> bool:
-    return type(array).__module__.partition(".")[0] == "cupy"
+    return type(array).__module__ == "cupy"
 
 
 def to_numpy(array: Any) -> Array:

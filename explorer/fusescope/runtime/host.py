@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from fusescope.errors import KernelError
 from fusescope.ir.dtypes import Array
 from fusescope.plan import Launch, Plan
 from fusescope.runtime.executable import slots_of, to_numpy
@@ -54,9 +55,20 @@ class Fault(ctypes.Structure):
     )
 
 
+def _open_library(path: Path) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        path.unlink(missing_ok=True)  # if it was damaged, the next attempt builds it again
+        raise KernelError(
+            f"Compiled code does not load ({error}). If its folder forbids running programs, "
+            "set FUSESCOPE_CACHE_DIR to another."
+        ) from None
+
+
 @functools.cache
 def blocks_library(compiler: Compiler) -> ctypes.CDLL:
-    return ctypes.CDLL(str(build_native(compiler, "blocks.cpp", "-fopenmp", "-pthread")))
+    return _open_library(build_native(compiler, "blocks.cpp", "-fopenmp", "-pthread"))
 
 
 @functools.cache
@@ -65,7 +77,7 @@ def emulator_library(compiler: Compiler) -> ctypes.CDLL:
     flags = "-U_FORTIFY_SOURCE -fcf-protection=none"
     if sys.platform == "darwin":
         flags = "-D_XOPEN_SOURCE -D_DARWIN_C_SOURCE"
-    return ctypes.CDLL(str(build_native(compiler, "emulator.cpp", flags, "-U_FORTIFY_SOURCE")))
+    return _open_library(build_native(compiler, "emulator.cpp", flags, "-U_FORTIFY_SOURCE"))
 
 
 class HostKernel:
@@ -78,10 +90,7 @@ class HostKernel:
         self.path = build_kernel(compiler, launch, build)
         self._emulated = build != "cpu"
         self.runtime = emulator_library(compiler) if self._emulated else blocks_library(compiler)
-        try:
-            library = ctypes.CDLL(str(self.path))
-        except OSError as error:
-            raise kernel_error(launch, f"The compiled kernel does not load: {error}") from None
+        library = _open_library(self.path)
         # A process can map only so many libraries, and a long session compiles thousands.
         weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
         entry = library["fusescope_describe" if self._emulated else "fusescope_run_block"]

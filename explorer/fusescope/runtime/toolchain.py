@@ -46,11 +46,14 @@ _WATCHED_BY_CLANG = (
     "-fno-sanitize-link-runtime -fno-sanitize-thread-func-entry-exit -fno-finite-loops "
     "-mllvm -tsan-instrument-read-before-write"
 )
-_SYSTEM_LIBRARIES = "-lSystem" if sys.platform == "darwin" else "-lm -lc -lgcc"
+_SYSTEM_LIBRARIES = "-lSystem" if sys.platform == "darwin" else "-lm -lc -lgcc -Wl,-z,defs"
 
 _DYNAMIC_SHARED = re.compile(
     r"\b(?:extern\s+__shared__|__shared__\s+extern)\s+(?:(?:__align__|alignas)\s*\(.*?\)\s)?"
     r"(?P<type>[^;\[]+?)\b(?P<name>\w+)\s*\[\s*\]"
+)
+_DEREFERENCED_CAST = re.compile(
+    r"\* *(?:reinterpret_cast<([^;()\n]+?\*)>|\(((?:const )?\w+(?:<[^;()\n]*>)? ?\*)\))"
 )
 
 
@@ -157,10 +160,14 @@ def build_kernel(compiler: Compiler, launch: Launch, build: Build) -> Path:
     contract = "off" if "--fmad=false" in launch.flags else "fast"
     flags = f"{_KERNEL} {_BUILDS[build]} -ffp-contract={contract} {_SYSTEM_LIBRARIES}".split()
     flags += [flag for flag in launch.flags if flag.startswith("-D")]
-    if build == "watched":
-        flags += (_WATCHED_BY_CLANG if compiler.is_clang else _WATCHED_BY_GCC).split()
+    text = _translation_unit(launch)
+    if build == "watched" and compiler.is_clang:
+        flags += _WATCHED_BY_CLANG.split()
+        text = _DEREFERENCED_CAST.sub(r"*(::fusescope::Aligned<\1\2>)", text)
+    elif build == "watched":
+        flags += _WATCHED_BY_GCC.split()
     try:
-        return _build(compiler, _translation_unit(launch), flags)
+        return _build(compiler, text, flags)
     except BuildError as error:
         raise kernel_error(launch, *_explain(launch, str(error))) from None
 
@@ -168,6 +175,8 @@ def build_kernel(compiler: Compiler, launch: Launch, build: Build) -> Path:
 def _explain(launch: Launch, log: str) -> tuple[str, int | None]:
     """The compiler's first error, and its line."""
     first = re.search(r"^(.*?):(\d+):(?:\d+:)? (?:fatal )?error: (.*)", log, re.MULTILINE)
+    if missing := re.search(r"undefined reference to [`'](.*)'", log):
+        return f"Compile error: {missing[1]} is declared but never defined.", None
     if first is None:
         return f"Compile error: {log.strip()[:2000]}", None
     if first[1] == "launcher":

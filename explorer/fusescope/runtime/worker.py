@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, Pipe
 
@@ -83,28 +84,32 @@ class Worker:
         self._settings = settings
 
     def _ask(self, request: object, plan: Plan, limit: float | None) -> list[Finding]:
-        running = None
+        index, began = None, time.monotonic()
         with Progress("Checking", len(plan.launches), "kernel") as progress:
             try:
                 self._connection.send(request)
-                while self._connection.poll(limit if running else None):
+                while limit is None or index is None or time.monotonic() - began < limit:
+                    progress.reach(index or 0)
+                    if not self._connection.poll(0.25):
+                        continue
                     reply = self._connection.recv()
                     if isinstance(reply, Exception):
                         raise reply
                     if isinstance(reply, list):
                         return reply
-                    running = plan.launches[reply].name
-                    progress.reach(reply)
+                    index, began = int(reply), time.monotonic()
             except (EOFError, ConnectionError):
                 status = self._process and self._process.wait()
-                if running is None:
+                if index is None:
                     raise KernelError(
                         f"The process that checks kernels ended with status {status} before it "
                         "ran any. It may have run out of memory; try smaller shapes."
                     ) from None
-                return [Finding(running, None, f"Crash: its process ended with status {status}.")]
+                message = f"Crash: its process ended with status {status}."
+                return [Finding(plan.launches[index].name, None, message)]
         advice = "Look for a loop that never ends, or raise FUSESCOPE_TIMEOUT."
-        return [Finding(str(running), None, f"Hang: no end after {limit:g} seconds. {advice}")]
+        message = f"Hang: still running after {limit:g} seconds. {advice}"
+        return [Finding(plan.launches[index].name, None, message)]
 
     def stop(self) -> None:
         if self._process is not None:

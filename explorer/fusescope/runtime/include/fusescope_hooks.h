@@ -63,6 +63,22 @@ FUSESCOPE_HOOK void __ubsan_handle_out_of_bounds(void*, void*) {
   fusescope::services->trap(fusescope::Trap::out_of_bounds, __builtin_return_address(0));
 }
 
+namespace fusescope {
+
+// Clang checks no alignment when it copies a struct, so `*(T*)p` is made to pass through this.
+template <class Pointer>
+struct Aligned {
+  Pointer pointer;
+
+  template <class From>
+  __forceinline__ Aligned(From from) : pointer((Pointer)from) {
+    if (size_t(pointer) % alignof(decltype(*pointer))) __ubsan_handle_type_mismatch_v1(0, 0);
+  }
+  __forceinline__ decltype(*pointer) operator*() const { return *pointer; }
+};
+
+}  // namespace fusescope
+
 #undef FUSESCOPE_HOOK
 #undef FUSESCOPE_TELL
 #undef FUSESCOPE_ACCESS

@@ -10,7 +10,9 @@ __forceinline__ float __uint_as_float(unsigned x) { return __builtin_bit_cast(fl
 __forceinline__ int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 __forceinline__ unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 __forceinline__ double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
-__forceinline__ long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
+__forceinline__ long long __double_as_longlong(double x) {
+  return __builtin_bit_cast(long long, x);
+}
 
 namespace fusescope {
 
@@ -81,7 +83,9 @@ static __forceinline__ float logf(float x) {
   const int exponent = int(bits - 0x3f3504f3u) >> 23;
   const float f = __uint_as_float(bits - (unsigned(exponent) << 23)) - 1.0f;
   const float n = float(exponent) - (tiny ? 23.0f : 0.0f);
-  const float tail = f * polynomial(f, -0.49999988f, 0.33333325f, -0.25001603f, 0.20002007f, -0.16608667f, 0.14180936f, -0.13245289f, 0.12910962f, -0.07624563f);
+  const float tail = f * polynomial(f, -0.49999988f, 0.33333325f, -0.25001603f, 0.20002007f,
+                                    -0.16608667f, 0.14180936f, -0.13245289f, 0.12910962f,
+                                    -0.07624563f);
   const float result = multiply_add(n, ln2_high, f + multiply_add(tail, f, n * ln2_low));
   const float special = x == 0.0f ? -__builtin_inff() : x < 0.0f ? __builtin_nanf("") : x;
   return ((x > 0.0f) & (x < __builtin_inff())) ? result : special;
@@ -90,7 +94,8 @@ static __forceinline__ float logf(float x) {
 static __forceinline__ float tanhf(float x) {
   using namespace fusescope;
   const float a = __builtin_fabsf(x), s = a * a;
-  const float tail = s * polynomial(s, -0.33333284f, 0.13331486f, -0.053743172f, 0.020649709f, -0.005716203f);
+  const float tail = s * polynomial(s, -0.33333284f, 0.13331486f, -0.053743172f, 0.020649709f,
+                                    -0.005716203f);
   const float near = multiply_add(tail, a, a);
   const float far = 1.0f - 2.0f / (moderate_exp(a + a) + 1.0f);
   return __builtin_copysignf(a < 0.625f ? near : a > 10.0f ? 1.0f : far, x);
@@ -99,8 +104,10 @@ static __forceinline__ float tanhf(float x) {
 static __forceinline__ float erff(float x) {
   using namespace fusescope;
   const float a = __builtin_fabsf(x);
-  const float tail = polynomial(a * a, 0.12837917f, -0.3761263f, 0.11283618f, -0.026855126f, 0.005190734f, -0.00080307614f, 7.920368e-05f);
-  const float log_erfc = polynomial(a - 1.0f, -1.8496056f, -2.638962f, -0.84319556f, -0.041069444f, 0.008822193f, -0.000549959f, -0.0005279822f, 0.0001487124f);
+  const float tail = polynomial(a * a, 0.12837917f, -0.3761263f, 0.11283618f, -0.026855126f,
+                                0.005190734f, -0.00080307614f, 7.920368e-05f);
+  const float log_erfc = polynomial(a - 1.0f, -1.8496056f, -2.638962f, -0.84319556f, -0.041069444f,
+                                    0.008822193f, -0.000549959f, -0.0005279822f, 0.0001487124f);
   const float near = multiply_add(tail, a, a), far = 1.0f - moderate_exp(log_erfc);
   return __builtin_copysignf(a < 1.0f ? near : a > 4.0f ? 1.0f : far, x);
 }

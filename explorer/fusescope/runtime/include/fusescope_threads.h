@@ -57,7 +57,7 @@ unsigned carried(unsigned);
 long carried(long);
 unsigned long carried(unsigned long);
 long long carried(long long);
-Bits carried(unsigned long long);
+unsigned long long carried(unsigned long long);
 float carried(float);
 double carried(double);
 template <class T>
@@ -143,7 +143,8 @@ Result __shfl_xor_sync(unsigned mask, T value, int flip, int width = 32,
   FUSESCOPE_ATOMIC(atomicXor, T, old ^ value)
 #define FUSESCOPE_COMPARE_AND_SWAP(T)                                                           \
   __forceinline__ T atomicCAS(T* address, T expected, T value) {                                \
-    return fusescope::atomic_update(address, [=](T old) { return old == expected ? value : old; }); \
+    const auto swap = [=](T old) { return old == expected ? value : old; };                     \
+    return fusescope::atomic_update(address, swap);                                             \
   }
 
 FUSESCOPE_INTEGER_ATOMICS(int)

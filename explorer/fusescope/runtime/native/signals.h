@@ -44,8 +44,11 @@ static void on_signal(int number, siginfo_t*, void* context) {
   if (!pthread_equal(pthread_self(), guard.thread)) return void(pthread_kill(guard.thread, number));
   guard.seconds = guard.block_began == run.block_began ? guard.seconds + tick_seconds : 0;
   guard.block_began = run.block_began;
+  // A loop that touches memory or waits spends most of its time outside the kernel's own code.
+  const void* recent = watch.last_code;
+  watch.last_code = nullptr;
   if (guard.seconds < guard.limit) return;
-  note(watch.report->fatal, interrupted_code(context),
+  note(watch.report->fatal, recent ? recent : interrupted_code(context),
        "Hang: block %lld is still running after %g seconds. Look for a loop that never ends, or "
        "raise FUSESCOPE_TIMEOUT.",
        run.block, guard.limit);

@@ -141,7 +141,8 @@ static inline void touch_buffer(const Touch& touch, int index) {
   if (!watch.tracing || region.use == Use::status) return;
   const History history = watch.buffers[index];
   const size_t offset = touch.address - region.bytes.start;
-  const size_t end = offset + touch.size < region.bytes.size ? offset + touch.size : region.bytes.size;
+  const size_t left = region.bytes.size - offset;
+  const size_t end = offset + (touch.size < left ? touch.size : left);
   for (size_t k = offset >> region.item_shift; k << region.item_shift < end; ++k) {
     if (touch.kind != Access::write && region.use == Use::write && !history.writes[k].clock)
       note(watch.report->unwritten_read, touch.code,
@@ -173,7 +174,8 @@ static inline void touch_shared(const Touch& touch, Span memory, History history
 }
 
 static size_t distance(Span span, const char* address) {
-  return address < span.start ? span.start - address : span.holds(address) ? 0 : address - span.start - span.size;
+  if (span.holds(address)) return 0;
+  return address < span.start ? span.start - address : address - span.start - span.size;
 }
 
 static void stop_out_of_bounds(const Touch& touch) {
@@ -215,7 +217,8 @@ static void on_access(const void* pointer, Bits size, Access kind, const void* c
     judge_overwrite();
   if (kind == Access::atomic) {
     watch.report->used_atomics = true;
-    if (reinterpret_cast<size_t>(pointer) % size) (*run.kernel.services)->trap(Trap::misaligned, code);
+    if (reinterpret_cast<size_t>(pointer) % size)
+      (*run.kernel.services)->trap(Trap::misaligned, code);
   }
   if (run.layout.image.holds(touch.address) &&
       !Span{run.dynamic_shared.start, max_dynamic_shared_bytes}.holds(touch.address))
@@ -251,7 +254,8 @@ static void note_unwritten(const Region& region, const History& history) {
     if (!history.writes[k].clock) ++missing, first = k;
   if (missing)
     note(watch.report->unwritten_output, nullptr,
-         "Unwritten output: no thread writes %zu of the %zu elements of %s, the first being %s[%zu].",
+         "Unwritten output: no thread writes %zu of the %zu elements of %s, the first being "
+         "%s[%zu].",
          missing, count, region.name, region.name, first);
 }
 

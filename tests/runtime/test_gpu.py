@@ -1,0 +1,151 @@
+"""The GPU path: on a real GPU where there is one, and its bookkeeping against a stand-in."""
+
+import ctypes
+import dataclasses
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from fusescope.errors import IndexRangeError, KernelError
+from fusescope.runtime import gpu, load, present_target, time_call
+from fusescope.runtime.nvrtc import find_nvrtc
+from fusescope.targets import TARGETS
+from runtime.kernels import SOFTMAX, gather_plan, kernel, plan_of, rows, softmax
+
+PICKS = np.arange(64, dtype=np.int32) % 5
+
+
+@pytest.fixture
+def cupy():
+    if present_target() is None:
+        pytest.skip("needs a GPU")
+    return sys.modules["cupy"]
+
+
+@pytest.mark.gpu
+def test_softmax_runs_and_is_timed_on_the_device(cupy):
+    x = rows(4096)
+    executable = load(plan_of(SOFTMAX, x, grid=4096, block=256))
+    assert (executable.kind, executable.device) == ("gpu", present_target().name)
+    np.testing.assert_allclose(executable([x])[0], softmax(x), rtol=1e-5)
+    (out,) = executable([cupy.asarray(x.T.copy()).T])
+    assert isinstance(out, cupy.ndarray)
+    np.testing.assert_allclose(out.get(), softmax(x), rtol=1e-5)
+    assert time_call(executable.bind([x]).run, "gpu").median_ms > 0
+
+
+@pytest.mark.gpu
+def test_the_status_word_and_subnormals_on_the_device(cupy):
+    executable = load(gather_plan("h100"))
+    assert executable.kind == "gpu"
+    with pytest.raises(IndexRangeError):
+        executable([PICKS + 1])
+    np.testing.assert_array_equal(executable([PICKS])[0], 10 * PICKS + 1)
+    x = np.float32([1e-40])
+    assert load(plan_of(kernel("*out = *x * 2.0f;"), x))([x])[0] == x * 2
+
+
+@pytest.mark.gpu
+def test_a_crashing_edit_leaves_the_device_usable(cupy):
+    x = np.float32([1])
+    with pytest.raises(KernelError, match="Crash"):
+        load(plan_of(kernel("out[1ll << 40] = 0;"), x, edited=True))([x])
+    executable = load(plan_of(kernel("*out = *x + 1;"), x, edited=True))
+    assert (executable.kind, executable([x])[0]) == ("gpu", 2)
+
+
+class DeviceArray(np.ndarray):
+    __module__ = "cupy"
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self.ctypes.data)
+
+    def get(self):
+        return np.array(self)
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """A T4's properties and host memory. It runs no kernel, and records what it is asked."""
+    find_nvrtc()
+    properties = {13: 1_590_000, 16: 40, 36: 5_001_000, 37: 256, 38: 4 << 20, 39: 1024}
+    properties |= {75: 7, 76: 5, 81: 65_536, 87: 32, 106: 16}
+    calls = []
+
+    class Runtime:
+        getDevice = staticmethod(lambda: 0)
+        getDeviceCount = staticmethod(lambda: 1)
+        getDeviceProperties = staticmethod(lambda device: {"name": b"Stand-in"})
+        deviceGetAttribute = staticmethod(lambda number, device: properties[number])
+
+    def raw_module(path):
+        assert Path(path).read_bytes().startswith(b"\x7fELF")
+        return SimpleNamespace(get_function=lambda name: lambda *a, shared_mem: calls.append(a))
+
+    def event():
+        return SimpleNamespace(record=lambda: calls.append("event"), synchronize=lambda: None)
+
+    module = SimpleNamespace(
+        cuda=SimpleNamespace(runtime=Runtime, Event=event, get_elapsed_time=lambda a, b: 0.25),
+        RawModule=raw_module,
+        empty=lambda count, dtype: np.zeros(count, dtype).view(DeviceArray),
+        asarray=lambda array: np.asarray(array).view(DeviceArray),
+        calls=calls,
+        properties=properties,
+    )
+    monkeypatch.setitem(sys.modules, "cupy", module)
+    monkeypatch.setattr(gpu, "has_driver", lambda: True)
+    monkeypatch.delenv("FUSESCOPE_EMULATE", raising=False)
+    return module
+
+
+def test_a_gpu_is_described_from_its_properties(stand_in):
+    described, data_sheet = (dataclasses.astuple(t)[1:] for t in (present_target(), TARGETS["t4"]))
+    assert described == pytest.approx(data_sheet, rel=0.02)
+
+
+def test_launches_get_their_geometry_and_pointers(stand_in):
+    executable = load(gather_plan("h100"))
+    assert (executable.kind, executable.device) == ("gpu", "Stand-in")
+    bound = executable.bind([stand_in.asarray(PICKS.repeat(2))[::2]])
+    bound.run()
+    (grid, block, (table, picks, picked, _)), (_, _, (middle, out)) = stand_in.calls
+    assert (grid, block, type(table)) == ((64, 1, 1), (1, 1, 1), np.uint64)
+    assert ctypes.string_at(int(picks), 256) == PICKS.tobytes()
+    assert ctypes.string_at(int(table), 8) == np.float32([0, 10]).tobytes()
+    assert picked == middle
+    assert bound.outputs()[0].data.ptr == out
+    assert type(executable([PICKS])[0]) is np.ndarray
+
+
+def test_empty_grids_and_wrong_parameters_never_reach_the_gpu(stand_in):
+    x = np.ones(0, np.float32)
+    load(plan_of(kernel(""), x, grid=0))([x])
+    with pytest.raises(KernelError, match="exactly these pointers"):
+        load(plan_of(kernel("", "const float* x, float* out, int n"), x))([x])
+    assert stand_in.calls == []
+
+
+def test_what_the_gpu_cannot_run_is_emulated_and_says_so(stand_in):
+    x = np.float32([1])
+    executable = load(plan_of(kernel("*out = *x + 1;"), x, shared_bytes=100_000))
+    assert executable.device == "emulator (k needs more shared memory than the Stand-in has)"
+    (out,) = executable([stand_in.asarray(x)])
+    assert (type(out), out.get()) == (DeviceArray, 2)
+
+
+def test_a_gpu_too_old_for_nvrtc_is_emulated(stand_in):
+    stand_in.properties[75] = 2
+    assert "cannot compile for the Stand-in" in load(gather_plan("h100")).device
+
+
+def test_each_timed_run_lies_between_events_after_a_flush(stand_in):
+    calls = stand_in.calls
+    stand_in.empty = lambda *_: SimpleNamespace(fill=lambda _: calls.append("flush"))
+    timing = time_call(lambda: calls.append("run"), "gpu", seconds=0)
+    assert (timing.median_ms, timing.iqr_ms) == (0.25, 0)
+    assert " ".join(calls).count("flush event run event") == timing.repeats

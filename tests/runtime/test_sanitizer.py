@@ -1,0 +1,195 @@
+"""Each fault is planted once, and must be found at its line. Correct kernels must pass."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fusescope.errors import KernelError, OptionError
+from fusescope.plan import Buffer
+from fusescope.runtime import load, sanitize
+from runtime.kernels import SOFTMAX, kernel, launch_of, plan_of, plan_over, rows
+
+pytestmark = pytest.mark.usefixtures("no_gpu")
+
+X = np.arange(128, dtype=np.float32)
+START = "const int t = threadIdx.x, i = blockIdx.x * 64 + t; __shared__ float s[64];\n"
+
+
+def edited(body, **launch):
+    """Two blocks of 64 threads. The body starts on line 3."""
+    return plan_of(kernel(START + body), X, grid=2, block=64, edited=True, **launch)
+
+
+FAULTS = {
+    "overrun": ("out[i] = x[i + 1];", 3, "overrun): thread 63 of block 1 reads x[128]"),
+    "underrun": ("out[i - 1] = x[i];", 3, "underrun): thread 0 of block 0 writes out[-1]"),
+    "wild": ("out[i + (1ll << 40)] = 0;", 3, "far from every buffer"),
+    "shared overrun": ("s[t + 1] = x[i];\nout[i] = 0;", 3, "outside a shared or local array"),
+    "misaligned": (
+        "const float4 v = *(const float4*)(x + 1);\nout[i] = v.x + v.w;",
+        3,
+        "Misaligned",
+    ),
+    "unwritten output": ("if (i != 70) out[i] = 0;", None, "1 of the 128 elements of out"),
+    "accumulates": ("out[i] += x[i];", 3, "out[0] is read before"),
+    "read-only": ("out[i] = 0;\n((float*)x)[i] = 1;", 4, "read-only buffer"),
+    "unwritten shared": (
+        "if (t) s[t] = x[i];\n__syncthreads();\nout[i] = fminf(s[0], x[i]);",
+        5,
+        "unwritten shared memory",
+    ),
+    "block race": ("out[i] = 0;\nif (i == 64) out[0] = 1;", 4, "Race between blocks"),
+    "missing barrier": ("s[t] = x[i];\nout[i] = s[t / 2];", 4, "Missing barrier"),
+    "missing second barrier": (
+        "s[t] = x[i]; __syncthreads();\nout[i] = s[0];\nif (t == 63) s[0] = 1;",
+        5,
+        "Missing barrier",
+    ),
+    "divergent": ("out[i] = 0;\nif (t < 32) __syncthreads();", 4, "Divergent barrier"),
+    "two barriers": ("if (t < 32) __syncthreads();\nelse __syncthreads();", 4, "others wait at"),
+    "mask omits self": ("out[i] = __shfl_sync(0xffff, x[i], 0);", 3, "lane 16 makes this call"),
+    "mask names absent": (
+        "if (t % 2) out[i] = __shfl_sync(~0u, x[i], 1);\n__syncthreads();",
+        3,
+        "Bad shuffle mask",
+    ),
+    "mask omits source": (
+        "out[i] = __shfl_xor_sync(0xffffu << (t & 16), x[i], 16);",
+        3,
+        "reads a lane that the mask leaves out",
+    ),
+    "compile error": ("out[i] = 0;\nout[i] = missing;", 4, "Compile error"),
+    "crash": ("out[i] = 0;\nout[i] = (i + 7) / int(x[i]);", 4, "divides an integer by zero"),
+    "trap": ("if (i == 5) __trap();\nout[i] = 0;", 3, "thread 5 of block 0 calls __trap"),
+    "hang": ("out[i] = 0;\nwhile (((volatile const float*)x)[0] == 0) {}", 4, "Hang"),
+}
+INSTRUMENTED = ["overrun", "shared overrun", "misaligned", "unwritten shared", "block race"]
+
+
+@pytest.mark.parametrize(
+    ("compiler", "fault"),
+    [*(("g++", name) for name in FAULTS), *(("clang++", name) for name in INSTRUMENTED)],
+)
+def test_a_planted_fault_is_found(compiler, fault, monkeypatch):
+    monkeypatch.setenv("CXX", compiler)
+    monkeypatch.setenv("FUSESCOPE_TIMEOUT", "0.3")
+    body, line, words = FAULTS[fault]
+    (finding,) = sanitize(edited(body), [X])
+    assert words in finding.message
+    assert (finding.kernel, finding.line) == ("k", line)
+
+
+CORRECT = {
+    "nan results": "out[i] = __int_as_float(-1);",
+    "same value": "out[i / 2 * 2] = x[i / 2]; out[i / 2 * 2 + 1] = 0; s[0] = 1;",
+    "discarded read": "if (t < 9) s[t] = x[i]; __syncthreads(); out[i] = s[t] > 0 && t < 9;",
+    "discarded lane": "float v = x[i]; out[i] = v; if (t >= 20) return;"
+    "const float next = __shfl_down_sync(0xfffff, v, 1); if (t < 19) out[i] = next;",
+    "syncwarp": "s[t] = x[i]; __syncwarp(); out[i] = s[t ^ 1];",
+    "float atomics": "out[i] = 0; __syncthreads(); atomicAdd(out + i - t, 1 / (x[i] + 3));",
+    "struct copy": "struct Big { float v[64]; };"
+    "if (t == 0) ((Big*)out)[blockIdx.x] = ((const Big*)x)[blockIdx.x];",
+}
+
+
+@pytest.mark.parametrize("name", CORRECT)
+def test_a_correct_kernel_has_no_findings(name):
+    assert sanitize(edited(CORRECT[name]), [X]) == []
+
+
+def test_softmax_passes_until_its_barrier_is_removed(compiler):
+    x = rows(8)
+    assert sanitize(plan_of(SOFTMAX, x, grid=8, block=256), [x]) == []
+    broken = SOFTMAX.replace("__syncthreads();", "")
+    (finding,) = sanitize(plan_of(broken, x, grid=8, block=256), [x])
+    assert finding.line == 20
+    assert "Missing barrier" in finding.message
+    assert "at line 10, which this line calls" in finding.message
+
+
+def test_the_opposite_order_catches_a_race_that_a_fence_hides():
+    (finding,) = sanitize(edited("__threadfence(); out[i] = 0; out[0] = i;"), [X])
+    assert "opposite order" in finding.message
+
+
+def test_dynamic_shared_memory_has_an_end():
+    body = "extern __shared__ float d[];\nd[t] = x[i];\nout[i] = d[t];"
+    assert sanitize(edited(body, shared_bytes=256), [X]) == []
+    (finding,) = sanitize(edited(body, shared_bytes=252), [X])
+    assert finding.line == 4
+    assert "outside its shared memory" in finding.message
+
+
+def test_a_temporary_is_checked_by_itself_and_the_kernel_is_named():
+    buffers = [
+        Buffer("x", X.shape, X.dtype, "input"),
+        Buffer("middle", X.shape, X.dtype, "temporary"),
+        Buffer("out", X.shape, X.dtype, "output"),
+    ]
+    first = kernel("out[threadIdx.x] = x[threadIdx.x];")
+    second = kernel("out[threadIdx.x] = x[threadIdx.x + 1];").replace(" k(", " second(")
+    launches = [
+        launch_of(first, {"x": "read", "middle": "write"}, block=128),
+        launch_of(second, {"middle": "read", "out": "write"}, block=128, name="second"),
+    ]
+    (finding,) = sanitize(plan_over(buffers, launches, workspace_bytes=4096), [X])
+    assert finding.kernel == "second"
+    assert "middle[128]" in finding.message
+
+
+def test_text_that_only_a_host_compiler_accepts_is_a_finding():
+    source = "constexpr int one = 1;\n" + kernel("out[0] = __builtin_inff() + fusescope::lane();")
+    (finding,) = sanitize(plan_of(source, X[:1], edited=True), [X[:1]])
+    assert (finding.line, finding.message[:13]) == (3, "Compile error")
+
+
+@pytest.mark.parametrize("fault", ["wild", "read-only", "crash", "hang", "compile error"])
+def test_calling_a_broken_edit_raises_and_the_next_edit_runs(fault, monkeypatch):
+    monkeypatch.setenv("FUSESCOPE_TIMEOUT", "0.3")
+    body, line, words = FAULTS[fault]
+    with pytest.raises(KernelError, match=f"k, line {line}: .*{words}"):
+        load(edited(body))([X])
+    np.testing.assert_array_equal(load(edited("out[i] = 2 * x[i];"))([X])[0], 2 * np.arange(128))
+
+
+def test_an_edit_is_vetted_again_on_new_data():
+    executable = load(edited("out[i] = x[(long long)x[i]];", target="cpu"))
+    np.testing.assert_array_equal(executable([X])[0], X)
+    with pytest.raises(KernelError, match="Out of bounds"):
+        executable([X * 1e9])
+
+
+def test_an_interrupt_ends_a_check_and_the_next_one_works(monkeypatch):
+    monkeypatch.setenv("FUSESCOPE_TIMEOUT", "600")
+    interrupt = [threading.main_thread().ident, signal.SIGINT]
+    threading.Timer(0.5, signal.pthread_kill, interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        sanitize(edited(FAULTS["hang"][0]), [X])
+    assert sanitize(edited("out[i] = 2 * x[i];"), [X]) == []
+
+
+def test_a_bad_time_limit_is_refused(monkeypatch):
+    monkeypatch.setenv("FUSESCOPE_TIMEOUT", "soon")
+    with pytest.raises(OptionError, match="FUSESCOPE_TIMEOUT"):
+        sanitize(edited(""), [X])
+
+
+def test_a_script_needs_no_main_guard(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "from fusescope.runtime import sanitize\n"
+        "from runtime.kernels import *\n"
+        "print('once')\n"
+        "print(sanitize(plan_of(SOFTMAX, rows(1), block=256), [rows(1)]))\n"
+    )
+    paths = os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])
+    result = subprocess.run(
+        [sys.executable, script], env=os.environ | {"PYTHONPATH": paths}, capture_output=True
+    )
+    assert (result.stdout, result.returncode) == (b"once\n[]\n", 0)

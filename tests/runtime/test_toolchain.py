@@ -1,0 +1,102 @@
+"""Finding the tools, and keeping what they build."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from fusescope.errors import MissingToolError
+from fusescope.runtime import cache, load, sanitize, survey
+from fusescope.runtime.toolchain import build_kernel, find_compiler
+from runtime.kernels import gather_plan, kernel, launch_of
+
+PICKS = np.zeros(64, np.int32)
+
+
+@pytest.mark.parametrize("setting", [{"CXX": "no-such-compiler"}, {"CXX": "", "PATH": ""}])
+def test_no_compiler_is_one_clear_error(setting, monkeypatch):
+    for name, value in setting.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(MissingToolError, match=r"Install g\+\+ or clang\+\+"):
+        load(gather_plan("cpu"))([PICKS])
+    with pytest.raises(MissingToolError, match=r"Install g\+\+ or clang\+\+"):
+        sanitize(gather_plan("cpu"), [PICKS])
+    assert not survey()[0].found
+
+
+def test_without_openmp_one_core_does_the_work(tmp_path, monkeypatch):
+    wrapper = tmp_path / "plain c++"
+    wrapper.write_text('#!/bin/sh\ncase "$*" in *-fopenmp*) exit 1;; esac\nexec g++ "$@"\n')
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("CXX", f"'{wrapper}'")
+    executable = load(gather_plan("cpu"))
+    assert set(executable([PICKS])[0]) == {1}
+    assert executable.device.endswith(", 1 thread)")
+    assert [tool.found for tool in survey()[:2]] == [True, False]
+
+
+def test_the_survey_finds_nvidias_wheels_and_not_a_toolkit():
+    tools = {tool.name: tool for tool in survey()}
+    for name in ("NVRTC", "CUDA headers", "nvdisasm"):
+        assert tools[name].found
+        assert all("-packages" in path for path in tools[name].detail.split(", "))
+
+
+def test_without_cupy_kernels_run_and_inspecting_says_what_to_install():
+    script = (
+        "import sys; sys.modules['cupy'] = None\n"
+        "from fusescope.runtime import *\n"
+        "from runtime.kernels import *\n"
+        "plan = gather_plan('h100')\n"
+        "print(present_target(), load(plan)([np.ones(64, np.int32)])[0][0])\n"
+        "inspect(plan.launches[0], plan.target)"
+    )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    result = subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, text=True
+    )
+    assert result.stdout == "None 11.0\n"
+    assert "MissingToolError" in result.stderr
+    assert "fusescope[cuda13]" in result.stderr
+
+
+def test_kernels_that_differ_in_name_and_comments_compile_once():
+    def built(source, name="k", **more):
+        launch = launch_of(source, {"x": "read", "out": "write"}, name=name, **more)
+        return build_kernel(find_compiler(), launch, "cpu")
+
+    source = kernel("*out = *x; // a copy")
+    assert built(source) == built(source.replace(" k(", " twin(").replace("a copy", "it"), "twin")
+    assert built(source) == built("\ufeff" + source.replace("\n", "\r\n"))
+    assert built(source) != built(source.replace("*x;", "-*x;"))
+    assert built(source) != built(source, flags=("--fmad=true",))
+
+
+def test_the_cache_keeps_only_finished_files_and_drops_the_stalest(tmp_path, monkeypatch):
+    monkeypatch.setenv("FUSESCOPE_CACHE_DIR", str(tmp_path))
+    notes = tmp_path / "notes.txt"
+    notes.write_text("not the cache's to delete" * 100)
+
+    def entry(key):
+        return cache.cached([key], ".bin", lambda path: path.write_bytes(bytes(100)))
+
+    def interrupted(path):
+        path.write_text("half")
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cache.cached(["broken"], ".bin", interrupted)
+    paths = [entry(key) for key in "abc"]
+    for age, path in enumerate(paths):
+        os.utime(path, (age, age))
+    assert cache.cached(["a"], ".bin", interrupted) == paths[0]
+    cache.trim(250)
+    assert set(tmp_path.iterdir()) == {notes, paths[0], paths[2]}
+
+
+def test_a_cache_folder_that_cannot_be_made_is_done_without(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("FUSESCOPE_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    assert cache.cached(["a"], ".txt", lambda path: path.write_text("a")).read_text() == "a"
