@@ -71,6 +71,9 @@ v = x[1].T; x += 1; v[::-2] *= 2; x[1:] -= x[:-1]; v, x.copy()
 x[x > 0] = 0; x[:, i > 0] = 7; x[i, 1] = i[:, None]; np.add.at(x, (0, i), 1); x + 1
 a = x.reshape(-1); b = x.T.reshape(-1); c = x[..., ::2].ravel(); x[0] = 1; a[-1] = 2; a, b, c
 s = x.sum(); t = s; s += 1; row = x[i[0]]; row[0] = 5; s, t, row
+np.full(3, 2.0, like=x), x[0, 0, 0][...], np.arange(4, like=x), x.take(i + 9, mode='clip')
+y = np.empty_like(x); np.copyto(y, x); np.sum(x, 0, out=y[0]); y, np.concatenate(x)
+np.put_along_axis(x, x.argmax(1, keepdims=True), 0, 1); np.add(x, 1, dtype='f8')
 np.divide(1, x, out=x, where=x > 0); y = x.copy(); y[0] = 1; y
 """
 
@@ -168,9 +171,10 @@ STEPS = """
 a.T | a[::-1] | a[..., ::2] | a[..., :1] | a[None] | a.reshape(-1) | a.ravel() | a.copy() | a + 1
 a.reshape(len(a), -1) | np.copy(a) | a.swapaxes(0, -1) | a[..., [0, 0]] | a[[0, 0]] | a.astype('f8')
 np.stack([a, a], -1) | np.concatenate([a, a]) | a[None].sum(0) | np.pad(a, 1) | np.roll(a, 1)
-np.zeros_like(a) | np.tile(a, 2) | a.cumsum(0) | np.moveaxis(a, 0, -1) | a.flatten() | a.repeat(2, 0)
+np.zeros_like(a) | np.tile(a, 2) | a.cumsum(0) | np.moveaxis(a, 0, -1) | a.flatten()
 np.broadcast_to(a, (2, *a.shape)) * 2 | np.triu(a) | a[..., None] @ a[..., None, :1] | a.clip(0)
-a.__iadd__(1) | a.__imul__(2) | a[:1].__isub__(3) | a.reshape(-1).__iadd__(1) | a.ravel().__iadd__(1)
+a.__iadd__(1) | a.__imul__(2) | a[:1].__isub__(3) | a.reshape(-1).__iadd__(1)
+a.ravel().__iadd__(1) | a.repeat(2, 0)
 """
 
 

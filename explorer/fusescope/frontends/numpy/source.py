@@ -51,7 +51,8 @@ class NumpySource:
             if not isinstance(cause, FusescopeError):
                 if frames.raised_by_user(cause) or not isinstance(cause, _NUMPY_ERRORS):
                     raise
-                cause = ShapeError(str(cause))
+                kind = UnsupportedError if isinstance(cause, AttributeError) else ShapeError
+                cause = kind(str(cause))
             place = frames.place_of_error(error) or frames.place_of_error(cause) or self._place()
             raise type(cause)(f"{place}: {cause}") from None
         finally:

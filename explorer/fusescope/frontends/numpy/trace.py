@@ -65,7 +65,6 @@ class Trace:
     def refuse(self, message: str) -> NoReturn:
         """The refusal is kept, because NumPy or the user's code may swallow or replace it."""
         if self._outermost is None:
-            self.refusal = None
             raise UnsupportedError(_LEAKED)
         self.refusal = UnsupportedError(message)
         raise self.refusal

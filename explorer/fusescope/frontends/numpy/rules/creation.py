@@ -48,7 +48,16 @@ def _asarray(trace: Trace, a: Any, dtype: Any = None, order: Any = None) -> Any:
     return _astype(trace, a, a.dtype if dtype is None else dtype, order or "K", copy=False)
 
 
-def _full(trace: Trace, shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
+def _full(
+    trace: Trace,
+    shape: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "C",
+    *,
+    device: Any = None,
+) -> Any:
+    require("device", device, "cpu", None)
     fill = trace.node(fill_value, None if dtype is None else as_dtype(dtype))
     return _in_order(trace, trace.builder.broadcast(fill, integers(shape)), order)
 

@@ -46,6 +46,8 @@ def _getitem(trace: Trace, array: Any, key: Any) -> Any:
     if subscript.is_basic:
         if subscript.gives_scalar:
             return trace.node(view)
+        if array.is_scalar:
+            return trace.new(trace.node(view))
         view.selected_by = (array.memory, subscript.slices, subscript.shape)
         return view
     node = indexing.gather(trace.builder, trace.node(view), _selection(trace, subscript))

@@ -1,5 +1,6 @@
 """Calls of ufuncs. NumPy picks the loop's dtypes, and the operands are cast to them."""
 
+import functools
 import math
 import operator
 import sys
@@ -19,6 +20,8 @@ from fusescope.ir.ops import ELEMENTWISE
 
 Lowering = Callable[..., Node]
 """Takes a Builder and operands of the loop's dtypes."""
+
+_supported = functools.cache(as_dtype)  # Naming a dtype is slow, and every op has several.
 
 _COMPARISONS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
     np.equal: operator.eq,
@@ -135,7 +138,7 @@ def loop_dtypes(ufunc: np.ufunc, values: list[Any], out: Any = None, **options: 
     """The dtypes in which NumPy would compute: one for each operand, then the result's."""
     given = [type(value) if is_weak(value) else value.dtype for value in values]
     resolved = ufunc.resolve_dtypes((*given, None if out is None else out.dtype), **options)
-    return [as_dtype(dtype) for dtype in resolved]
+    return list(map(_supported, resolved))
 
 
 def _call(trace: Trace, ufunc: np.ufunc, *inputs: Any, out: Any = None, **options: Any) -> Any:
