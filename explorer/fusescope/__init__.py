@@ -1,1 +1,27 @@
 """A compiler explorer for tensor fusion."""
+
+from typing import Any
+
+from fusescope.errors import FusescopeError
+from fusescope.frontends import spec
+from fusescope.frontends.numpy import cut, erf, rsqrt
+from fusescope.program import Kernel, Program, compile
+
+__all__ = [
+    "FusescopeError",
+    "Kernel",
+    "Program",
+    "compile",
+    "cut",
+    "erf",
+    "explore",
+    "rsqrt",
+    "spec",
+]
+
+
+def explore(source: Any, /, *examples: Any, **options: Any) -> Any:
+    """The explorer widget, for what `compile` takes or a Program. `.program` is its Program."""
+    from fusescope.interactive.explorer import explore
+
+    return explore(compile(source, *examples, **options))
