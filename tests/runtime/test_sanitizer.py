@@ -66,6 +66,12 @@ FAULTS = {
     ),
     "compile error": ("out[i] = 0;\nout[i] = missing;", 4, "Compile error"),
     "crash": ("out[i] = 0;\nout[i] = (i + 7) / int(x[i]);", 4, "divides an integer by zero"),
+    "stack overflow": (
+        "volatile float big[1 << 20]; big[i] = 0; out[i] = big[i];",
+        1,
+        "overflows its stack",
+    ),
+    "empty loop": ("out[i] = 0;\nwhile (true) {}", 4, "Hang"),
     "trap": ("if (i == 5) __trap();\nout[i] = 0;", 3, "thread 5 of block 0 calls __trap"),
     "hang": ("out[i] = 0;\nwhile (((volatile const float*)x)[0] == 0) {}", 4, "Hang"),
 }

@@ -177,6 +177,7 @@ class Host:
         )
 
     def free_memory(self) -> int:
+        find_compiler()  # where there is none, as on Windows, that is the thing to say
         return free_memory()
 
     def allocate(self, count: int) -> Array:

@@ -39,7 +39,8 @@ _BUILDS: dict[Build, str] = {
     "cpu": "-O3 -D__FUSESCOPE_CPU__",
     "emulator": "-O1",
     # The compiler adds the sanitizers' calls, and fusescope_hooks.h answers them.
-    "watched": "-O1 -gdwarf-4 -g1 -D__FUSESCOPE_WATCH__ -fsanitize=thread,alignment,bounds",
+    "watched": "-O1 -gdwarf-4 -g2 -fstack-clash-protection "
+    "-D__FUSESCOPE_WATCH__ -fsanitize=thread,alignment,bounds",
 }
 _WATCHED_BY_GCC = "--param=tsan-instrument-func-entry-exit=0"
 _WATCHED_BY_CLANG = (
