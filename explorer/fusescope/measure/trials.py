@@ -1,0 +1,183 @@
+"""Times plans on this process's device. It takes and gives only plain data, so that an executor
+can run it on another machine."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor, Future, TimeoutError
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fusescope import runtime
+from fusescope.errors import IndexRangeError, KernelError, MissingToolError, OptionError
+from fusescope.ir.dtypes import Array
+from fusescope.measure.progress import Reporter
+from fusescope.plan import Plan
+from fusescope.runtime import Timing
+from fusescope.runtime.executable import Kind
+from fusescope.runtime.host import processor_name
+
+EAGER = "eager"
+ROUNDS = 3
+ROUND_SECONDS = 0.05
+SECONDS_PER_ENTRY = 0.5  # a slow entry gets fewer rounds
+POLL_SECONDS = 0.2
+
+Result = TypeVar("Result")
+Eager = Callable[[Sequence[Any]], object]
+
+_device_lock = threading.Lock()  # an executor's threads share one device
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """No timing means that the entry could not run, and `note` says why."""
+
+    device: str
+    timing: Timing | None = None
+    outputs: list[Array] = field(default_factory=list)
+    note: str = ""
+
+
+def quietly(done: int, total: int, text: str) -> None:
+    """The reporter of work on another machine."""
+
+
+def portable(plan: Plan) -> Plan:
+    """Without what only explains the plan, and does not pickle."""
+    launches = tuple(replace(launch, steps=(), schedule={}) for launch in plan.launches)
+    return replace(plan, buffers=dict(plan.buffers), launches=launches)
+
+
+def submit(executor: Executor, work: Callable[..., Result], *arguments: Any) -> "Future[Result]":
+    if not callable(getattr(executor, "submit", None)):
+        raise OptionError(
+            f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}. "
+            "For Dask, pass client.get_executor()."
+        )
+    # As one callable, so that a scheduler looks for no tasks of its own in the arguments.
+    return executor.submit(partial(work, *arguments))
+
+
+def awaited(future: "Future[Result]", pause: Callable[[], object]) -> Result:
+    """The result. `pause` is called while waiting, and cancels the work if it raises."""
+    try:
+        while True:
+            try:
+                return future.result(POLL_SECONDS)
+            except TimeoutError:
+                if future.done():
+                    return future.result()
+                pause()
+    finally:
+        future.cancel()
+
+
+def where(plan: Plan) -> tuple[Kind, str]:
+    """What would run the plan in this process, and its name."""
+    executable = runtime.load(plan)
+    return executable.kind, executable.device
+
+
+def race(
+    plans: Mapping[str, Plan],
+    inputs: Sequence[Array],
+    eager: Eager | None = None,
+    report: Reporter = quietly,
+) -> dict[str, Outcome]:
+    """Times the plans, and `eager`, in turns. Each plan has its memory before the clock starts."""
+    executables = {name: runtime.load(plan) for name, plan in plans.items()}
+    kind = next(iter(executables.values())).kind
+    total = len(plans) + ROUNDS
+    outcomes: dict[str, Outcome] = {}
+    bound: dict[str, runtime.Bound] = {}
+    for done, (name, executable) in enumerate(executables.items()):
+        report(done, total, f"Compiling {name}")
+        outcomes[name] = Outcome(executable.device)
+        if executable.kind == "emulator":
+            outcomes[name] = replace(outcomes[name], note="The emulator is never timed.")
+            continue
+        try:
+            ready = executable.bind(inputs)
+            ready.run()
+            ready.outputs()
+            bound[name] = ready
+        except (KernelError, MissingToolError, IndexRangeError) as error:
+            outcomes[name] = replace(outcomes[name], note=str(error))
+    runs: dict[str, Callable[[], object]] = {name: each.run for name, each in bound.items()}
+    if eager is not None:
+        device = (
+            outcomes[next(iter(plans))].device if kind == "gpu" else f"cpu ({processor_name()})"
+        )
+        outcomes[EAGER] = Outcome(device)
+        try:
+            runs[EAGER] = _eager_run(eager, inputs, kind)
+        except Exception as error:  # the user's code, which may not suit CuPy's arrays
+            outcomes[EAGER] = Outcome(device, note=f"It does not run as it stands: {error}")
+
+    timings = _in_turns(runs, kind, lambda turn, text: report(len(plans) + turn, total, text))
+    for name, timing in timings.items():
+        outputs = bound[name].outputs() if name in bound else []
+        outcomes[name] = replace(outcomes[name], timing=timing, outputs=outputs)
+    return outcomes
+
+
+def time_launches(
+    plan: Plan, inputs: Sequence[Array], report: Reporter = quietly
+) -> tuple[Outcome, list[Timing]]:
+    """Times each launch in its place in the order, where its operands are live."""
+    executable, total = runtime.load(plan), len(plan.launches)
+    report(0, total, "Compiling")
+    bound = executable.bind(inputs)
+    seconds, timings = ROUNDS * ROUND_SECONDS / max(1.0, total / 8), []
+    with _device_lock:
+        for index, launch in enumerate(plan.launches):
+            report(index, total, f"Timing {launch.name}")
+            timings.append(
+                runtime.time_call(partial(bound.launch, index), executable.kind, seconds)
+            )
+    bound.run()
+    return Outcome(executable.device, outputs=bound.outputs()), timings
+
+
+def _eager_run(eager: Eager, inputs: Sequence[Array], kind: Kind) -> Callable[[], object]:
+    if kind == "gpu":
+        import cupy
+
+        copies = [cupy.asarray(array) for array in inputs]
+    else:
+        copies = [array.copy() for array in inputs]
+
+    def run() -> None:
+        with np.errstate(all="ignore"):
+            eager(copies)
+
+    run()
+    return run
+
+
+def _in_turns(
+    runs: Mapping[str, Callable[[], object]], kind: Kind, reach: Callable[[int, str], object]
+) -> dict[str, Timing]:
+    """Taking turns spreads a slow spell of the machine over all the entries."""
+    rounds: dict[str, list[Timing]] = {name: [] for name in runs}
+    spent = dict.fromkeys(runs, 0.0)
+    with _device_lock:
+        for turn in range(ROUNDS):
+            for name, run in runs.items():
+                if spent[name] < SECONDS_PER_ENTRY:
+                    reach(turn, f"Timing {name}")
+                    began = time.perf_counter()
+                    rounds[name].append(runtime.time_call(run, kind, ROUND_SECONDS))
+                    spent[name] += time.perf_counter() - began
+    return {
+        name: Timing(
+            float(np.median([timing.median_ms for timing in timings])),
+            float(np.median([timing.iqr_ms for timing in timings])),
+            sum(timing.repeats for timing in timings),
+        )
+        for name, timings in rounds.items()
+    }
