@@ -79,8 +79,8 @@ def index(expr: Expr) -> str:
     suffix = "LL" if wide else ""
     terms = sorted(expr.terms, key=lambda term: (term[1] < 0, -abs(term[1]) * term[0].multiple))
     parts = [(k, _atom(a) + (f" * {abs(k)}{suffix}" if abs(k) > 1 else "")) for a, k in terms]
-    if expr.constant or not parts:
-        leads = not parts or parts[0][0] < 0
+    leads = not parts or parts[0][0] < 0
+    if expr.constant or leads:
         parts.insert(0 if leads else len(parts), (expr.constant, f"{abs(expr.constant)}{suffix}"))
     (sign, text), *rest = parts
     if wide and not text.endswith("LL") and terms[0][0].high <= INT_MAX:

@@ -12,11 +12,13 @@ from fusescope.fusion.group import Group, is_free
 from fusescope.fusion.order import Precedence, in_launch_order
 from fusescope.ir.access import reduced_length
 from fusescope.ir.graph import REDUCTIONS, SCANS, SOURCES, VIEWS, Graph, Node
-from fusescope.ir.layout import is_pointwise
+from fusescope.ir.layout import is_pointwise, reads_across_rows
 from fusescope.ir.ops import ELEMENTWISE
 from fusescope.options import Options
 
 MAX_SIBLING_BUFFERS = 32
+SMALL_KERNEL = cost.LAUNCH_BYTES // 8
+"""In positions, each of which moves some eight bytes."""
 SIBLINGS_TRIED = 4
 """A group is offered to only the latest few of its siblings, which keeps the walk linear."""
 
@@ -81,6 +83,7 @@ class _Walk:
             reduces = any(self.graph[name].op in REDUCTIONS for name in group.members)
             if group.domain.kind == "reduction" and not reduces:
                 group.become(domains.as_elementwise(group) or group)
+        groups = self._merge_small(groups)
         refusals = {(name, self.order.current(group)): why for name, group, why in self.refusals}
         return Fusion(in_launch_order(groups), refusals, self.recomputed)
 
@@ -103,7 +106,19 @@ class _Walk:
                 kept.append(group)
         return kept
 
-    def _merge(self, host: Group, other: Group, shared: Node) -> bool:
+    def _merge_small(self, groups: list[Group]) -> list[Group]:
+        """Joins independent groups of one shape that would each take less time than a launch."""
+        alike: dict[object, list[Group]] = {}
+        for group in groups:
+            if self.options.fuse and group.domain.size <= SMALL_KERNEL:
+                members = (self.graph[name] for name in group.members)
+                ways = {reads_across_rows(self.graph, n) for n in members if n.op in REDUCTIONS}
+                hosts = alike.setdefault((group.domain, frozenset(ways)), [])
+                if not any(self._merge(host, group, None) for host in hosts[-SIBLINGS_TRIED:]):
+                    hosts.append(group)
+        return [group for group in groups if self.order.current(group) is group]
+
+    def _merge(self, host: Group, other: Group, shared: Node | None) -> bool:
         if (
             host.domain.kind not in ("elementwise", "reduction")
             or not (self.options.fuse or host.call == other.call)
@@ -118,7 +133,7 @@ class _Walk:
         shared_loads = sum(name not in host.members for name in both)
         if host.buffers + other.buffers - shared_loads > MAX_SIBLING_BUFFERS:
             return False
-        moved = domains.beside(host, other, shared)
+        moved = domains.beside(host, other, shared) if shared else other
         if moved is None:
             return False
         host.absorb(moved)

@@ -63,6 +63,8 @@ def _tiled(size: int, run: Run, width: int, loads: list[Value], request: Request
         tile = 64 if vector == 8 else 32
     else:
         tile = vector = request.vector(64, most=64)
+        if tile == 1:
+            raise request.refuse("vector", "it is also the side of the tile")
     staged, shared = [], 0
     for load in loads:
         shared += tile * (tile + 1) * accumulator_of(load.node.dtype).itemsize

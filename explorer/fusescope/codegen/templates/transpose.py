@@ -35,7 +35,6 @@ def transpose(writer: Writer, schedule: TileSchedule) -> tuple[list[Statement], 
     plane = define(body, tag, writer.fresh("plane"), outer * (height * stride) + middle * width)
     top = define(body, tag, writer.fresh("top"), down * tile)
     left = define(body, tag, writer.fresh("left"), right * tile)
-    names = [writer.fresh(stem) for stem in ("slow", "fast")]
 
     def stage(x: Expr, y: Expr, slow: Expr, fast: Expr, lanes: Lanes) -> list[Statement]:
         region = Region(writer, {ROW: plane + y * stride + x}, lanes)
@@ -55,28 +54,33 @@ def transpose(writer: Writer, schedule: TileSchedule) -> tuple[list[Statement], 
         return region.run(flow.of_kind("lookup"), flow.stores)
 
     def sweep(
-        title: str, why: str, slow: tuple[Expr, int], fast: tuple[Expr, int], work: Work
+        side: str, title: str, why: str, slow: tuple[Expr, int], fast: tuple[Expr, int], work: Work
     ) -> list[Statement]:
         """Covers the tile. `slow` and `fast` are each the tile's origin and the array's extent."""
         tag, inner = writer.step(title, why), list[Statement]()
         vector, threads = schedule.vector, thread_index(schedule.threads)
         lines = schedule.threads * vector // tile  # of the tile, covered in one trip
         trips = ceil_div(tile, lines)
-        line = variable("j", trips) * lines + threads // (tile // vector)
-        in_tile, line = below(define(inner, tag, names[0], line), tile)
-        cell = define(inner, tag, names[1], threads % (tile // vector) * vector)
-        in_rows, row = below(define(inner, tag, "row", slow[0] + line), slow[1])
-        in_columns, column = below(define(inner, tag, "col", fast[0] + cell), fast[1])
+
+        def named(stem: str, index: Expr) -> Expr:
+            return define(inner, tag, writer.fresh(f"{side}_{stem}"), index)
+
+        line = named("line", variable("j", trips) * lines + threads // (tile // vector))
+        in_tile, line = below(line, tile)
+        cell = named("cell", threads % (tile // vector) * vector)
+        in_rows, row = below(named("row", slow[0] + line), slow[1])
+        in_columns, column = below(named("col", fast[0] + cell), fast[1])
         lanes = lanes_from(inner, tag, column, vector, fast[1])
         statements = work(row, column + lanes.index, line, cell + lanes.index, lanes)
         inner += guarded(tag, (*in_tile, *in_rows, *in_columns), statements)
-        return [Loop(tag, f"int j = 0; j < {trips}; ++j", inner, "unroll" if writer.gpu else None)]
+        header = f"int j = 0; j < {trips}; ++j"
+        return [Loop(tag, header, inner, "unroll" if writer.gpu else None)] if trips > 1 else inner
 
     why = "Adjacent threads follow the transposed input's own rows, so its loads coalesce."
-    body += [Gap(), *sweep("Fill the tile", why, (left, width), (top, height), stage)]
+    body += [Gap(), *sweep("in", "Fill the tile", why, (left, width), (top, height), stage)]
     if writer.gpu:
         why = "Each thread is about to read what other threads wrote."
         body.append(Barrier(writer.step("Wait for the tile", why)))
     why = "Now adjacent threads follow the output's rows, and read the tile by columns."
-    body += [Gap(), *sweep("Read the tile crosswise", why, (top, height), (left, width), finish)]
+    body += [Gap(), *sweep("out", "Read the tile crosswise", why, (top, height), (left, width), finish)]
     return body, f"each block turns a {tile} x {tile} tile"

@@ -1,0 +1,1 @@
+"""Programs to explore and to measure."""

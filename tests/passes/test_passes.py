@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+import fusescope as fs
+from fusescope.ir.evaluator import evaluate
+
+X = np.array([[-0.0, 1.5, np.nan, -4], [np.inf, 2, 3, 1e-40]], np.float32)
+
+
+def ops(program):
+    return [node.op for node in program.graph.nodes if node.op not in ("input", "constant")]
+
+
+def test_passes_start_with_the_imported_graph_and_each_keeps_the_value():
+    def function(x):
+        unused = np.exp(x)  # noqa: F841
+        scale = np.ones_like(x) * 2 + 1
+        return (x * 1 + x * scale) / 4 - x * scale
+
+    program = fs.compile(function, X)
+    names = [name for name, _ in program.passes]
+    assert names[0] == "imported"
+    assert {"constant_folding", "simplify", "common_subexpressions", "dead_code"} < set(names)
+    assert program.passes[-1].graph is program.graph
+    for _, graph in program.passes:
+        with np.errstate(all="ignore"):
+            np.testing.assert_array_equal(evaluate(graph, [X])[0], function(X))
+    assert [op for op in ops(program) if op != "broadcast"] == ["mul", "add", "mul", "sub"]
+
+
+@pytest.mark.parametrize(
+    ("function", "kept"),
+    [
+        (lambda x: x + 0.0, "add"),  # -0.0 + 0.0 is 0.0
+        (lambda x: x - -0.0, "sub"),
+        (lambda x: x * 0.0, "mul"),
+        (lambda x: x - x, "sub"),
+        (lambda x: x / 3, "div"),
+        (lambda x: x / 2.0**-140, "div"),  # the reciprocal would overflow
+        (lambda x: x.astype(np.float16).astype(np.float32), "cast"),
+    ],
+)
+def test_algebra_that_holds_only_for_real_numbers_is_not_applied(function, kept):
+    assert kept in ops(fs.compile(function, X))
+
+
+def test_fast_precision_multiplies_by_a_reciprocal():
+    assert ops(fs.compile(lambda x: x / 3, X, precision="fast")) == ["mul"]
+
+
+def test_constants_that_differ_only_in_sign_are_not_merged():
+    first, second = fs.compile(lambda x: (x * 0.0, x * -0.0), X[1, 1:])(X[1, 1:])
+    assert not np.signbit(first).any()
+    assert np.signbit(second).all()
+
+
+def test_equal_outputs_are_computed_once_and_stored_twice():
+    program = fs.compile(lambda x: (np.exp(x), np.exp(x)), X)
+    assert ops(program) == ["exp", "copy"]
+    assert not np.shares_memory(*program(X))
+
+
+def test_names_survive_passes_options_and_reruns():
+    def function(x):
+        y = x / 2
+        total = y.sum(axis=0)
+        return total
+
+    tall = fs.spec((100_000, 64), np.float32)
+    for options in ({}, {"fuse": False}, {"target": "cpu"}, {"precision": "fast"}):
+        names = {node.name for node in fs.compile(function, tall, **options).graph.nodes}
+        assert {"x", "y", "total_partial", "total"} <= names
+
+
+@pytest.mark.parametrize("op", ["sum", "max", "argmin", "any", "cumsum"])
+@pytest.mark.parametrize(("shape", "axis"), [((2, 140_003), 1), ((4100, 20), 0)])
+def test_split_reductions_match_numpy(op, shape, axis, compile_here):
+    x = np.random.default_rng(0).integers(-50, 50, shape).astype(np.float32)
+    program = compile_here(lambda x: getattr(x, op)(axis=axis), x)
+    np.testing.assert_array_equal(program(x), getattr(x, op)(axis=axis))
+    assert len(program.kernels) > 1 or (op == "cumsum" and program._executable.kind == "cpu")
+
+
+def test_dtype_runs_the_program_in_half():
+    x = np.float32([0.1, 1000.3])
+    result = fs.compile(lambda x: x * 3 + 0.7, x, dtype="float16")(x)
+    np.testing.assert_array_equal(result, x.astype(np.float16) * 3 + 0.7, strict=True)

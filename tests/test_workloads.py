@@ -1,0 +1,90 @@
+import re
+
+import numpy as np
+import pytest
+
+import fusescope as fs
+from fusescope.examples.workloads import WORKLOADS
+
+MOST_LAUNCHES = {"column_sum": 2, "full_reduction": 2, "layernorm_backward": 3}
+# Enough rows for the same kernels as at full size, and the inner dimensions unchanged.
+FEW_ROWS = {
+    "chain20": {"N": 8192},
+    "adam": {"N": 8192},
+    "masked_softmax": {"B": 1, "H": 2},
+    "column_sum": {"M": 2560},
+    "full_reduction": {"M": 32},
+    "layernorm_backward": {"M": 2176},
+    "rope": {"B": 2, "H": 2, "S": 8},
+    "transpose_add": {"M": 64},
+    "embedding_layernorm": {"B": 2, "S": 3, "V": 50},
+}
+each_workload = pytest.mark.parametrize("name", WORKLOADS)
+
+
+def at_full_size(name, **options):
+    workload = WORKLOADS[name]
+    return fs.compile(workload.function, *workload.specs(workload.full, workload.dtype), **options)
+
+
+def assert_close_to_float64(program, function, inputs):
+    wide = [x.astype(np.float64) if x.dtype.kind not in "bi" else x for x in inputs]
+    results, wanted = program(*inputs), function(*wide)
+    if not isinstance(wanted, tuple):
+        results, wanted = (results,), (wanted,)
+    for got, want in zip(results, wanted, strict=True):
+        tolerance = {"float32": 1e-5, "float16": 4e-3, "bfloat16": 3e-2}[got.dtype.name]
+        assert got.shape == want.shape
+        assert np.abs(got.astype(np.float64) - want).max() <= tolerance * np.abs(want).max()
+
+
+@each_workload
+def test_small_odd_shapes_match_float64(name, compile_here):
+    workload = WORKLOADS[name]
+    inputs = workload.inputs(workload.small)
+    assert_close_to_float64(compile_here(workload.function, *inputs), workload.function, inputs)
+
+
+@each_workload
+@pytest.mark.parametrize("precision", ["exact", "fast"])
+def test_the_full_size_schedule_matches_float64_on_a_few_rows(name, precision):
+    workload, full = WORKLOADS[name], at_full_size(name)
+    inputs = workload.inputs({**workload.full, **FEW_ROWS.get(name, {"M": 3})}, workload.dtype)
+    schedule = {kernel.name: kernel.schedule for kernel in full.kernels}
+    program = fs.compile(workload.function, *inputs, schedule=schedule, precision=precision)
+    assert [(k.kind, k.schedule) for k in program.kernels] == [
+        (k.kind, k.schedule) for k in full.kernels
+    ]
+    assert_close_to_float64(program, workload.function, inputs)
+
+
+@each_workload
+@pytest.mark.parametrize("target", ["t4", "a100", "h100", "cpu"])
+def test_launch_counts_at_full_size(name, target):
+    assert 1 <= len(at_full_size(name, target=target).kernels) <= MOST_LAUNCHES.get(name, 1)
+
+
+@each_workload
+def test_no_local_memory_and_16_byte_loads_at_full_size(name):
+    program = at_full_size(name, target="h100")
+    largest = max(node.nbytes for node in program.graph.nodes if node.op == "input")
+    large = {node.name for node in program.graph.nodes if node.nbytes * 8 > largest}
+    for kernel in program.kernels:
+        compiled = kernel.inspect()
+        assert compiled.local_bytes == 0
+        if name == "cross_entropy":
+            continue  # its rows have an odd length, so most start off a 16-byte boundary
+        ptx = compiled.ptx.splitlines()
+        for step in kernel.steps:
+            if step.kind == "load" and step.node in large:
+                lines = [ptx[k - 1] for line in step.lines for k in compiled.ptx_lines.get(line, ())]
+                loads = [line for line in lines if "ld.global" in line]
+                assert loads
+                assert all(re.search(r"\.v4\.\w32|\.v2\.\w64", line) for line in loads)
+
+
+@pytest.mark.parametrize("name", ["softmax", "layernorm", "residual_rmsnorm"])
+def test_norms_read_their_input_once(name):
+    program = at_full_size(name)
+    graph = program.graph
+    assert program.kernels[0].bytes == sum(graph[n].nbytes for n in graph.inputs + graph.outputs)
