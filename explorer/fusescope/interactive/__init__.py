@@ -1,0 +1,1 @@
+"""The explorer's controller: messages, undo and background jobs."""

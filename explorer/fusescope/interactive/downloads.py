@@ -1,0 +1,28 @@
+"""Export formats as zip files."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from fusescope.build import Build
+
+ABOUT = {
+    "cuda": "The kernels and a launcher, for nvcc.",
+    "cupy": "A Python module that runs the kernels through CuPy.",
+    "torch": "A Python module that runs the kernels on PyTorch tensors.",
+}
+
+
+def formats() -> list[tuple[str, str]]:
+    from fusescope.export import FORMATS
+
+    return [(name, ABOUT.get(name, "")) for name in FORMATS]
+
+
+def archive(build: Build, format: str) -> bytes:
+    from fusescope.export import export
+
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary, "export")
+        export(build, folder, format, False)
+        return Path(shutil.make_archive(str(folder), "zip", folder)).read_bytes()

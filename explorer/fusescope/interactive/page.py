@@ -1,0 +1,47 @@
+"""The explorer as one file that works offline."""
+
+from pathlib import Path
+
+from fusescope.build import Build
+from fusescope.errors import OptionError
+from fusescope.runtime.progress import Progress
+from fusescope.views import diagram
+from fusescope.views.catalogue import Catalogue
+from fusescope.views.drawing import KERNELS
+from fusescope_widgets import assets
+
+DETAILED_KERNELS = 16
+"""So many kernels also get their PTX, SASS and unfused form, which take a compile each."""
+OPENED_KERNELS = 64
+
+
+def write_page(build: Build, path: Path) -> Path:
+    if path.is_dir():
+        raise OptionError(f"{path} is a folder. Name the file to write, such as page.html.")
+    text = page_html(build)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise OptionError(f"Cannot write {path}: {error.strerror}.") from None
+    return path
+
+
+def page_html(build: Build) -> str:
+    catalogue = Catalogue(build)
+    program, count = catalogue.answer("overview"), len(build.plan.launches)
+    sheets = [(KERNELS, page, -1) for page in range(diagram.pages(count))]
+    if program["large"]:
+        sheets += [(KERNELS, k // diagram.PAGE, k) for k in range(min(count, OPENED_KERNELS))]
+    for k, stage in enumerate(program["stages"]):
+        sheets += [(k, page, -1) for page in range(stage["pages"]) if stage["same_as"] == k]
+    catalogue.draw(sheets)
+
+    keys = ["decisions", "estimates", "unfused", *(f"kernel/{k}" for k in range(count))]
+    topics = ("resources", "ptx", "sass", "comparison")
+    keys += [f"{topic}/{k}" for k in range(min(count, DETAILED_KERNELS)) for topic in topics]
+    with Progress("Writing the page", len(keys), "view") as progress:
+        for done, key in enumerate(keys, 1):
+            catalogue.answer(key)
+            progress.reach(done)
+    return assets.page(program["name"], {"revision": 0, "views": catalogue.answers})

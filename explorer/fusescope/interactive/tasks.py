@@ -1,0 +1,64 @@
+"""The slow work that the explorer offers, each from a build to plain data."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from fusescope import runtime
+from fusescope.build import Build
+from fusescope.measure.progress import Reporter
+from fusescope.views import measurements
+
+QUICK_BYTES, QUICK_FLOPS, QUICK_KERNELS = 2**26, 2**28, 8
+
+
+def is_quick_to_check(build: Build) -> bool:
+    """Whether a check takes a few seconds, so that nobody minds that it runs unasked."""
+    launches = build.plan.launches
+    held = sum(buffer.nbytes for buffer in build.plan.buffers.values())
+    return (
+        len(launches) <= QUICK_KERNELS
+        and max(held, sum(launch.bytes for launch in launches)) <= QUICK_BYTES
+        and sum(launch.flops for launch in launches) <= QUICK_FLOPS
+    )
+
+
+def runs_on_gpu(build: Build) -> bool:
+    return runtime.load(build.plan).kind == "gpu"
+
+
+def _check(build: Build, report: Reporter) -> dict[str, Any]:
+    from fusescope.measure.check import check
+
+    return measurements.check_view(check(build, report))
+
+
+def _benchmark(build: Build, report: Reporter) -> dict[str, Any]:
+    from fusescope.measure.benchmark import benchmark
+
+    variants = benchmark(build, "variant", _half(report, 0))
+    kernels = benchmark(build, "kernel", _half(report, 1))
+    return measurements.timing_view(variants, kernels, runs_on_gpu(build))
+
+
+def _race(build: Build, report: Reporter) -> dict[str, Any]:
+    """Each edited kernel's time, and the time of the one that the compiler wrote."""
+    from fusescope.measure.benchmark import benchmark
+
+    def times(each: Build, half: int) -> dict[str, float | None]:
+        rows = measurements.records(benchmark(each, "kernel", _half(report, half)))
+        return {row["kernel"]: row["median_ms"] for row in rows}
+
+    original, edited = times(replace(build, edits={}), 0), times(build, 1)
+    return {name: {"original": original[name], "edited": edited[name]} for name in build.edits}
+
+
+def _half(report: Reporter, which: int) -> Reporter:
+    return lambda done, total, text: report(which * total + done, 2 * total, text)
+
+
+TASKS: Mapping[str, Callable[[Build, Reporter], Any]] = {
+    "check": _check,
+    "benchmark": _benchmark,
+    "race": _race,
+}

@@ -1,0 +1,1 @@
+"""A build as plain data: drawings, highlighted lines, the links between them, and tables."""

@@ -1,0 +1,96 @@
+"""Every view of a build that a page can ask for, by a key such as "kernel/0"."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+from fusescope.build import Build
+from fusescope.errors import FusescopeError, MissingToolError
+from fusescope.plan import Launch
+from fusescope.runtime import Finding
+from fusescope.views import code, diagram, measurements
+from fusescope.views.comparison import comparison
+from fusescope.views.drawing import KERNELS, drawings
+from fusescope.views.overview import overview
+
+KERNELS_SENT_AT_ONCE = 12
+
+
+def first_view(build: Build) -> dict[str, Any]:
+    """All the data that the widget opens with."""
+    return Catalogue(build).first_view()
+
+
+def refusal(error: FusescopeError) -> dict[str, Any]:
+    """`missing` tells a tool that is not installed from a fault of the program."""
+    finding = next((asdict(each) for each in error.args if isinstance(each, Finding)), None)
+    return {"error": str(error), "missing": isinstance(error, MissingToolError), "finding": finding}
+
+
+class Catalogue:
+    """Works each view out once. `before` is the build that the user changed to get this one."""
+
+    def __init__(self, build: Build, before: Build | None = None) -> None:
+        self.build, self._before = build, before or build
+        self.answers: dict[str, Any] = {}
+
+    def first_view(self) -> dict[str, Any]:
+        """Small programs come whole, so that linking and stepping never wait."""
+        count = len(self.build.plan.launches)
+        sent = min(count, 1 if diagram.is_large(self.build.compilation) else KERNELS_SENT_AT_ONCE)
+        keys = ["overview", f"graph/{KERNELS}/0/-1", *(f"kernel/{k}" for k in range(sent))]
+        return {key: self.answer(key) for key in keys}
+
+    def answer(self, key: str) -> Any:
+        """The view, or its refusal."""
+        if key not in self.answers:
+            topic, *numbers = key.split("/")
+            try:
+                self.answers[key] = _TOPICS[topic](self, *map(int, numbers))
+            except FusescopeError as error:
+                self.answers[key] = refusal(error)
+        return self.answers[key]
+
+    def draw(self, sheets: Iterable[tuple[int, int, int]]) -> None:
+        """Answers for many drawings from one run of Graphviz."""
+        wanted = list(sheets)
+        for (stage, page, opened), each in zip(wanted, drawings(self.build, wanted), strict=True):
+            self.answers[f"graph/{stage}/{page}/{opened}"] = each
+
+    def _launch(self, index: int) -> Launch:
+        return self.build.plan.launches[index]
+
+    @cached_property
+    def _unfused(self) -> Build:
+        return self.build.variant(fuse=False)
+
+    def _earlier(self, index: int) -> Launch:
+        """The kernel from before the change that shares the most ops with this one."""
+        now = self._launch(index)
+        own = set(now.nodes)
+        launches = self._before.plan.launches
+        return max(launches, key=lambda each: len(own.intersection(each.nodes)), default=now)
+
+    def _assembly(self, index: int, language: str) -> dict[str, Any]:
+        return code.assembly_view(self._launch(index), self.build.plan.target, language)
+
+    def _original(self, index: int) -> Launch:
+        return self.build.compilation.plan.launches[index]
+
+
+_TOPICS: dict[str, Callable[..., Any]] = {
+    "overview": lambda self: overview(self.build),
+    "graph": lambda self, stage, page, opened: drawings(self.build, [(stage, page, opened)])[0],
+    "kernel": lambda self, k: code.kernel_view(self._launch(k)),
+    "ptx": lambda self, k: self._assembly(k, "ptx"),
+    "sass": lambda self, k: self._assembly(k, "sass"),
+    "resources": lambda self, k: code.resources(self._launch(k), self.build.plan.target),
+    "original": lambda self, k: code.resources(self._original(k), self.build.plan.target),
+    "earlier": lambda self, k: code.resources(self._earlier(k), self._before.plan.target),
+    "difference": lambda self, k: code.difference(self._earlier(k), self._launch(k)),
+    "comparison": lambda self, k: comparison(self._launch(k), self._unfused.plan),
+    "unfused": lambda self: measurements.totals(self._unfused.plan),
+    "estimates": lambda self: measurements.estimates(self.build.plan),
+    "decisions": lambda self: {"rows": [d._asdict() for d in self.build.compilation.decisions]},
+}

@@ -1,0 +1,161 @@
+"""Chooses what a drawing of the graph holds: boxes, the frames around them, and arrows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from fusescope.fusion.decisions import Decision
+from fusescope.ir.dtypes import describe
+from fusescope.ir.graph import SOURCES, VIEWS, Graph, Node
+from fusescope.pipeline import Compilation
+from fusescope.plan import Launch
+from fusescope.views import wording
+from fusescope.views.colours import NEUTRAL
+
+MOST_OPS = 150
+"""Past this many, each kernel is one box until it is opened."""
+PAGE = 200
+"""Layout time grows much faster than a drawing, so one holds at most this many kernels or ops."""
+WIDTH = 34  # of a label, in characters
+
+
+@dataclass(frozen=True)
+class Box:
+    """An op, or a whole kernel when `node` is None."""
+
+    title: str
+    detail: str
+    colour: str
+    node: str | None
+    kernel: int | None
+    shape: str  # "op", "view", "array" or "kernel"
+
+
+@dataclass(frozen=True)
+class Arrow:
+    """`value` is the computed node that flows along it, which is what a cut names."""
+
+    tail: int
+    head: int
+    value: str | None = None
+    decision: Decision | None = None
+    label: str = ""  # set where the value goes through memory
+
+
+@dataclass
+class Diagram:
+    boxes: list[Box] = field(default_factory=list)
+    arrows: list[Arrow] = field(default_factory=list)
+    frames: dict[int, str] = field(default_factory=dict)  # the title of each open kernel
+
+    def add(self, box: Box) -> int:
+        self.boxes.append(box)
+        return len(self.boxes) - 1
+
+
+def drawn(graph: Graph) -> list[Node]:
+    return [node for node in graph.nodes if not node.is_literal]
+
+
+def is_large(compilation: Compilation) -> bool:
+    graph = compilation.graph
+    shown = (name for launch in compilation.plan.launches for name in launch.nodes)
+    return sum(not graph[name].is_literal for name in shown) > MOST_OPS
+
+
+def pages(count: int) -> int:
+    return max(1, -(-count // PAGE))
+
+
+def of_graph(graph: Graph, colours: Mapping[str, str], page: int = 0) -> Diagram:
+    """The ops alone, as before fusion."""
+    diagram, places = Diagram(), dict[str, int]()
+    for node in drawn(graph)[page * PAGE : (page + 1) * PAGE]:
+        head = places[node.name] = diagram.add(_op_box(graph, node, colours, None))
+        tails = (places[name] for name in dict.fromkeys(node.inputs) if name in places)
+        diagram.arrows += [Arrow(tail, head) for tail in tails]
+    return diagram
+
+
+def of_kernels(
+    compilation: Compilation, colours: Mapping[str, str], page: int = 0, opened: int | None = None
+) -> Diagram:
+    """Each kernel as a frame around its ops. An op that two kernels compute is drawn in both."""
+    graph, launches = compilation.graph, compilation.plan.launches
+    large, flows = is_large(compilation), _Flows(graph, compilation.decisions)
+    diagram = Diagram()
+    in_memory: dict[str, int] = {}  # the box from which a later kernel reads each value
+    for index in range(page * PAGE, min(len(launches), (page + 1) * PAGE)):
+        launch = launches[index]
+        nodes = [graph[name] for name in launch.nodes if not graph[name].is_literal]
+        if large and index != opened:
+            inside = _add_closed(diagram, index, launch, nodes, in_memory, flows)
+        else:
+            diagram.frames[index] = wording.clipped(launch.name, WIDTH)
+            inside = {}
+            for node in nodes:
+                for operand in graph.operands(node):
+                    known = operand.name in in_memory or operand.name in launch.nodes
+                    if operand.op in SOURCES and not operand.is_literal and not known:
+                        box = _op_box(graph, operand, colours, None)
+                        in_memory[operand.name] = diagram.add(box)
+                head = inside[node.name] = diagram.add(_op_box(graph, node, colours, index))
+                for name in dict.fromkeys(node.inputs):
+                    if (tail := inside.get(name, in_memory.get(name))) is not None:
+                        diagram.arrows.append(flows.arrow(tail, head, name, node, name in inside))
+        # A scatter's base is written into the scatter's buffer, so buffers' names do not suffice.
+        written = {each.buffer for each in launch.arguments if each.access != "read"}
+        in_memory |= {n: box for n, box in inside.items() if n in written or n not in in_memory}
+    return diagram
+
+
+class _Flows:
+    """Finds the decision behind an arrow. Decisions look through views, and arrows do not."""
+
+    def __init__(self, graph: Graph, decisions: Iterable[Decision]) -> None:
+        self.graph = graph
+        self._exact = {(each.producer, each.consumer): each for each in decisions}
+        self._any = {(each.producer, each.fused): each for each in self._exact.values()}
+
+    def arrow(self, tail: int, head: int, name: str, consumer: Node, fused: bool) -> Arrow:
+        value = producer = self.graph[name]
+        while producer.op in VIEWS:
+            producer = self.graph[producer.inputs[0]]
+        label = "" if fused or value.op in SOURCES else wording.size(value.nbytes)
+        if not producer.computes:
+            return Arrow(tail, head, label=label)
+        decision = self._exact.get((producer.name, consumer.name))
+        if decision is None or decision.fused != fused:
+            decision = self._any.get((producer.name, fused), decision)
+        return Arrow(tail, head, producer.name, decision, label)
+
+
+def _add_closed(
+    diagram: Diagram,
+    index: int,
+    launch: Launch,
+    nodes: Sequence[Node],
+    in_memory: Mapping[str, int],
+    flows: _Flows,
+) -> dict[str, int]:
+    detail = f"{wording.kind_of(launch)}, {wording.counted(len(nodes), 'op')}"
+    title = wording.clipped(launch.name, WIDTH)
+    head = diagram.add(Box(title, detail, NEUTRAL, None, index, "kernel"))
+    inside = {node.name: head for node in nodes}
+    reads = {name: node for node in nodes for name in node.inputs if name not in inside}
+    for name, node in reads.items():
+        if name in in_memory and flows.graph[name].op not in SOURCES:
+            diagram.arrows.append(flows.arrow(in_memory[name], head, name, node, False))
+    return inside
+
+
+def _op_box(graph: Graph, node: Node, colours: Mapping[str, str], kernel: int | None) -> Box:
+    role = " output" if node.name in graph.outputs else f" {node.op}" * (node.op in SOURCES)
+    shape = "array" if node.op in SOURCES else "view" if node.op in VIEWS else "op"
+    return Box(
+        title=wording.clipped(wording.statement(graph, node), WIDTH),
+        detail=wording.clipped(describe(node.shape, node.dtype), WIDTH) + role,
+        colour=colours[node.name],
+        node=node.name,
+        kernel=kernel,
+        shape=shape,
+    )

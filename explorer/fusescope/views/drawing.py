@@ -1,0 +1,44 @@
+"""Drawings of a build's graphs, with what each box and arrow stands for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fusescope.build import Build
+from fusescope.views import diagram
+from fusescope.views.colours import colours
+from fusescope.views.layout import lay_out
+from fusescope.views.svg import svg
+
+KERNELS = -1
+"""The stage after all the passes, in which ops are grouped."""
+
+Sheet = tuple[int, int, int]
+"""A stage (a pass's position, or KERNELS), a page, and the kernel that is open, or -1."""
+
+
+def colours_of(build: Build) -> dict[str, str]:
+    imported, *later = (each.graph for each in build.compilation.passes)
+    return colours(imported, later)
+
+
+def drawings(build: Build, sheets: Sequence[Sheet]) -> list[dict[str, Any]]:
+    palette, compilation = colours_of(build), build.compilation
+    diagrams = [
+        diagram.of_kernels(compilation, palette, page, opened)
+        if stage == KERNELS
+        else diagram.of_graph(compilation.passes[stage].graph, palette, page)
+        for stage, page, opened in sheets
+    ]
+    return [
+        {
+            "svg": svg(each, layout),
+            "boxes": [[box.node, box.kernel, box.title] for box in each.boxes],
+            "arrows": [_arrow(arrow) for arrow in each.arrows],
+        }
+        for each, layout in zip(diagrams, lay_out(diagrams), strict=True)
+    ]
+
+
+def _arrow(arrow: diagram.Arrow) -> dict[str, Any]:
+    decision = arrow.decision._asdict() if arrow.decision else None
+    return {"tail": arrow.tail, "head": arrow.head, "decision": decision}

@@ -1,0 +1,71 @@
+"""Checks, timings and estimates as plain data. A figure that is missing is None."""
+
+import json
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from fusescope.measure.roofline import estimate_ms
+from fusescope.plan import Plan
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from fusescope.measure.check import Report
+
+PRODUCT_KINDS = ("matmul", "conv", "library")
+
+
+def estimates(plan: Plan) -> dict[str, Any]:
+    target = plan.target
+    if not target.is_gpu:
+        return {"kernels": [None] * len(plan.launches), "total": None, "roofs": None}
+    peaks = [("float32", target.float32_flops)]
+    if any(buffer.dtype.name == "float64" for buffer in plan.buffers.values()):
+        peaks.append(("float64", target.float64_flops))
+    if any(launch.kind in PRODUCT_KINDS for launch in plan.launches):
+        peaks.append(("tensor cores", target.tensor_flops))
+    kernels = [estimate_ms(plan, launch) for launch in plan.launches]
+    roofs = {"bandwidth": target.bandwidth, "peaks": peaks}
+    return {"kernels": kernels, "total": sum(kernels), "roofs": roofs}
+
+
+def totals(plan: Plan) -> dict[str, Any]:
+    """The columns of a benchmark's row that need no run."""
+    return {
+        "launches": len(plan.launches),
+        "bytes": sum(launch.bytes for launch in plan.launches),
+        "estimated_gpu_ms": estimates(plan)["total"],
+    }
+
+
+def check_view(report: "Report") -> dict[str, Any]:
+    return {
+        "ok": report.ok,
+        "device": report.device,
+        "rows": records(report.table),
+        "findings": [asdict(finding) for finding in report.findings],
+        "notes": list(report.notes),
+    }
+
+
+def timing_view(variants: "pd.DataFrame", kernels: "pd.DataFrame", on_gpu: bool) -> dict[str, Any]:
+    return {
+        "on_gpu": on_gpu,
+        "variants": records(variants),
+        "kernels": records(kernels),
+        "variants_csv": variants.to_csv(),
+        "kernels_csv": kernels.to_csv(),
+    }
+
+
+def records(table: "pd.DataFrame") -> list[dict[str, Any]]:
+    rows = table.reset_index().astype(object).to_dict("records")
+    plain: list[dict[str, Any]] = json.loads(
+        json.dumps(rows, default=_plain), parse_constant=_plain
+    )
+    return plain
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy scalar as Python's, and None for what JSON lacks: NaN, infinities and pandas' NA."""
+    return value.item() if hasattr(value, "item") else None

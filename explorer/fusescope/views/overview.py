@@ -1,0 +1,165 @@
+"""What the explorer knows of a build before it asks for any code."""
+
+import html
+import itertools
+import textwrap
+from pathlib import PurePath
+from typing import Any
+
+from fusescope.build import Build
+from fusescope.codegen.identifiers import identifier
+from fusescope.ir.dtypes import describe
+from fusescope.ir.graph import SOURCES, Graph, Node
+from fusescope.plan import Launch
+from fusescope.schedule.settings import GPU_VECTORS
+from fusescope.targets import MAX_THREADS, TARGETS, WARP
+from fusescope.views import diagram, wording
+from fusescope.views.drawing import colours_of
+from fusescope.views.highlight import highlighted
+from fusescope.views.recipe import recipe
+
+MOST_HIGHLIGHTED = 100_000  # characters in a listing
+
+Rows = list[tuple[int | None, str]]
+"""A line number and HTML. A row without a number is a heading."""
+
+
+def overview(build: Build) -> dict[str, Any]:
+    compilation, options = build.compilation, build.options
+    graph, launches = compilation.graph, build.plan.launches
+    homes = {name: k for k, launch in reversed(list(enumerate(launches))) for name in launch.nodes}
+    title, rows, places = _python(build) if build.capture.listings else _op_list(build)
+    palette = colours_of(build)
+    # Every node of every pass, in its last form.
+    nodes = {node.name: (p.graph, node) for p in compilation.passes for node in p.graph.nodes}
+    return {
+        "name": graph.name,
+        "file_stem": identifier(graph.name),
+        "inputs": [f"{name}: {_type(graph[name])}" for name in graph.inputs],
+        "options": {
+            "target": options.target.name,
+            "precision": options.precision,
+            "fuse": options.fuse,
+            "cuts": options.cuts,
+            "matmul": options.matmul or ("generated" if options.target.is_gpu else "library"),
+        },
+        "targets": list(dict.fromkeys([*TARGETS, options.target.name])),
+        "has_products": any(node.op in ("matmul", "convolution") for node in graph.nodes),
+        "ops": sum(node.op not in SOURCES for node in graph.nodes),
+        "bytes": sum(launch.bytes for launch in launches),
+        "kernels": [_kernel(build, launch) for launch in launches],
+        "nodes": [
+            (
+                name,
+                wording.statement(home, node),
+                _type(node),
+                palette[name],
+                None if node.is_literal else places.get(name),
+                homes.get(name),
+            )
+            for name, (home, node) in nodes.items()
+        ],
+        "listing": {"title": title, "rows": rows},
+        "stages": _stages(build),
+        "large": diagram.is_large(compilation),
+        "page_size": diagram.PAGE,
+        "recipe": recipe(build),
+    }
+
+
+def _type(node: Node) -> str:
+    return describe(node.shape, node.dtype)
+
+
+def _kernel(build: Build, launch: Launch) -> dict[str, Any]:
+    return {
+        "name": launch.name,
+        "kind": wording.kind_of(launch),
+        "library": launch.source is None,
+        "edited": launch.edited,
+        "steps": len(launch.steps),
+        "schedule": dict(launch.schedule),
+        "choices": {name: _choices(build, name, now) for name, now in launch.schedule.items()},
+        "overridden": list(build.options.schedule.get(launch.name, ())),
+        "grid": launch.grid,
+        "block": launch.block,
+        "bytes": launch.bytes,
+        "flops": launch.flops,
+    }
+
+
+def _choices(build: Build, setting: str, now: Any) -> list[Any]:
+    """Values worth offering. The scheduler has the last word, and says why it refuses one."""
+    gpu = build.options.target.is_gpu
+    if isinstance(now, bool):
+        return [True, False]
+    if not isinstance(now, int) or (setting == "threads" and not gpu):
+        return [now]
+    if setting == "threads":
+        return sorted({now, *(WARP << k for k in range((MAX_THREADS // WARP).bit_length()))})
+    if setting == "vector" and gpu:
+        return sorted({now, *GPU_VECTORS})
+    return sorted({now // 4, now // 2, now, now * 2, now * 4} - {0})
+
+
+def _stages(build: Build) -> list[dict[str, Any]]:
+    """`same_as` is the first pass with the same drawing, so that it is drawn once."""
+    stages: list[dict[str, Any]] = []
+    before: Graph | None = None
+    for k, (name, graph) in enumerate(build.compilation.passes):
+        same = before is not None and _outline(before) == _outline(graph)
+        stages.append(
+            {
+                "name": name.replace("_", " "),
+                "nodes": len(graph.nodes),
+                "same_as": stages[-1]["same_as"] if same else k,
+                "pages": diagram.pages(len(diagram.drawn(graph))),
+            }
+        )
+        before = graph
+    return stages
+
+
+def _outline(graph: Graph) -> object:
+    return [(node.name, node.op, node.inputs, node.shape, node.dtype) for node in graph.nodes]
+
+
+def _all_nodes(build: Build) -> dict[str, Node]:
+    passes = reversed(build.compilation.passes)
+    return {node.name: node for each in passes for node in each.graph.nodes}
+
+
+def _python(build: Build) -> tuple[str, Rows, dict[str, int]]:
+    """The user's functions, and each node's row among them."""
+    rows: Rows = []
+    row_of: dict[tuple[str | None, int | None], int] = {}
+    several = len({listing.file for listing in build.capture.listings}) > 1
+    for listing in build.capture.listings:
+        if rows or several:
+            rows.append((None, html.escape(PurePath(listing.file).name) if several else ""))
+        text = textwrap.dedent(listing.text)
+        short = len(text) <= MOST_HIGHLIGHTED
+        lines = highlighted(text, "python") if short else html.escape(text).split("\n")
+        for number, line in enumerate(lines, listing.first_line):
+            row_of[listing.file, number] = len(rows)
+            rows.append((number, line))
+    origins = {name: (n.origin.file, n.origin.line) for name, n in _all_nodes(build).items()}
+    return "Python", rows, {name: row_of[at] for name, at in origins.items() if at in row_of}
+
+
+def _op_list(build: Build) -> tuple[str, Rows, dict[str, int]]:
+    """A row for each op of a model, or of a function whose text cannot be found."""
+    graph = build.capture.graph
+    rows: Rows = []
+    row_of = {}
+    ops = (node for node in graph.nodes if node.op not in SOURCES)
+    for origin, lowered in itertools.groupby(ops, key=lambda node: node.origin):
+        nodes = list(lowered)
+        inner = {node.name for node in nodes}
+        operands = (each for node in nodes for each in graph.operands(node))
+        reads = dict.fromkeys(o.name for o in operands if o.name not in inner and not o.is_literal)
+        name, op, arguments = map(html.escape, (nodes[-1].name, origin.op, ", ".join(reads)))
+        row_of[origin] = len(rows)
+        rows.append((len(rows) + 1, f'{name} = <span class="fs-keyword">{op}</span>({arguments})'))
+    everything = _all_nodes(build).items()
+    return "Ops", rows, {name: row_of[n.origin] for name, n in everything if n.origin in row_of}

@@ -1,0 +1,40 @@
+"""The short phrases that label ops, kernels and sizes."""
+
+from fusescope.ir.graph import SOURCES, Graph, Node
+from fusescope.plan import Launch
+
+
+def statement(graph: Graph, node: Node) -> str:
+    """`y = mul(x, 0.5)`: a literal is written into the op that uses it."""
+    if node.op in SOURCES:
+        return node.name
+    operands = (
+        _literal(operand) if operand.is_literal else operand.name
+        for operand in graph.operands(node)
+    )
+    return f"{node.name} = {node.op}({', '.join(operands)})"
+
+
+def _literal(node: Node) -> str:
+    value = node.attrs["value"].flat[0]
+    return str(value) if len(str(value)) < 8 or node.dtype.kind in "iu" else f"{float(value):.4g}"
+
+
+def kind_of(launch: Launch) -> str:
+    return launch.kind.replace("_", " ")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def size(nbytes: int) -> str:
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if nbytes >= 0.9995 * scale:
+            return f"{nbytes / scale:.3g} {unit}"
+    return f"{nbytes} B"
+
+
+def clipped(text: str, width: int) -> str:
+    line = "".join(each if each.isprintable() else " " for each in text[: width + 1])
+    return line if len(line) <= width else line[: width - 1] + "…"

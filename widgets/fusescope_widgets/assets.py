@@ -1,0 +1,49 @@
+"""The explorer's JavaScript and CSS, each as one text."""
+
+import functools
+import graphlib
+import json
+import re
+from html import escape
+from pathlib import Path
+from string import Template
+from typing import Any
+
+STATIC = Path(__file__).with_name("static")
+
+_IMPORT = re.compile(r'^import [^;]*? from "([^"]+)";\n', re.MULTILINE)
+_EXPORT = re.compile(r"^export (?!default)", re.MULTILINE)
+
+
+@functools.cache
+def script(entry: str) -> str:
+    """A module after those it imports. Widgets load from a blob, where imports cannot resolve.
+
+    The modules end up in one scope, so their top-level names must differ.
+    """
+    texts: dict[Path, str] = {}
+    imports: dict[Path, list[Path]] = {}
+    pending = [(STATIC / entry).resolve()]
+    for path in pending:
+        if path not in texts:
+            texts[path] = path.read_text(encoding="utf-8")
+            imports[path] = [(path.parent / n).resolve() for n in _IMPORT.findall(texts[path])]
+            pending += imports[path]
+    order = graphlib.TopologicalSorter(imports).static_order()
+    return "\n".join(_EXPORT.sub("", _IMPORT.sub("", texts[path])) for path in order)
+
+
+@functools.cache
+def style() -> str:
+    sheets = sorted((STATIC / "styles").glob("*.css"))
+    return "\n".join(sheet.read_text(encoding="utf-8") for sheet in sheets)
+
+
+def page(title: str, state: dict[str, Any]) -> str:
+    """The explorer over `state`, as a document that asks the network for nothing."""
+    return Template((STATIC / "page.html").read_text(encoding="utf-8")).substitute(
+        title=escape(title),
+        style=style(),
+        state=json.dumps(state, allow_nan=False).replace("<", "\\u003c"),
+        script=script("page.js"),
+    )

@@ -1,0 +1,110 @@
+// Puts the bars and the tabs together, over a connection to the program's data.
+
+import { button, h, region } from "./dom.js";
+import { kernelBar, noticeBar, titleBar, totals } from "./header.js";
+import { Session } from "./session.js";
+import { CompareTab } from "./tabs/compare.js";
+import { EditTab } from "./tabs/edit.js";
+import { ExploreTab } from "./tabs/explore.js";
+import { ExportTab } from "./tabs/export.js";
+import { FusionTab } from "./tabs/fusion.js";
+import { MeasureTab } from "./tabs/measure.js";
+import { StepsTab } from "./tabs/steps.js";
+
+const TABS = {
+  Explore: ExploreTab,
+  Steps: StepsTab,
+  Compare: CompareTab,
+  Fusion: FusionTab,
+  Edit: EditTab,
+  Measure: MeasureTab,
+  Export: ExportTab,
+};
+
+export class Explorer {
+  #tabs = new Map();
+  #current = null;
+
+  constructor(connection) {
+    const session = (this.session = new Session(connection, () => this.refresh()));
+    this.names = Object.keys(TABS).filter((name) => session.live || name !== "Edit");
+    this.tabList = region(".fs-tabs", { role: "tablist", onkeydown: (event) => this.#walkTabs(event) });
+    this.bars = [titleBar(session), totals(session), kernelBar(session), noticeBar(session)];
+    const [title, figures, kernel, notice] = this.bars;
+    this.body = h(".fs-body", { role: "tabpanel" });
+    this.element = h(
+      ".fs-root",
+      { tabindex: -1, "data-lm-suppress-shortcuts": true, onkeydown: (event) => this.#press(event) },
+      title,
+      h(".fs-bar.fs-navigation", {}, this.tabList, figures),
+      kernel,
+      notice,
+      this.body,
+    );
+    this.refresh();
+  }
+
+  reload() {
+    this.session.load();
+    this.refresh();
+  }
+
+  refresh() {
+    const { session } = this;
+    this.tabList.show([session.tab, session.drafts.size], () => this.names.map((name) => this.#tabButton(name)));
+    for (const bar of this.bars) bar.refresh();
+    if (!this.#tabs.has(session.tab)) {
+      this.#tabs.set(session.tab, new TABS[session.tab](session));
+      this.body.append(this.#tabs.get(session.tab).element);
+    }
+    const tab = this.#tabs.get(session.tab);
+    if (tab !== this.#current) {
+      if (this.#current?.element.contains(document.activeElement)) this.element.focus({ preventScroll: true });
+      this.#current?.leave?.();
+      for (const each of this.#tabs.values()) each.element.hidden = each !== tab;
+      this.#current = tab;
+      this.body.ariaLabel = session.tab;
+    }
+    tab.refresh();
+    this.element.setAttribute("aria-busy", session.waiting > 0);
+    this.element.dataset.revision = session.state.revision;
+  }
+
+  close() {
+    this.#current?.leave?.();
+  }
+
+  #tabButton(name) {
+    const selected = name === this.session.tab;
+    const label = name === "Edit" && this.session.drafts.size ? "Edit •" : name;
+    const attributes = { role: "tab", "aria-selected": String(selected), tabindex: selected ? 0 : -1, "data-id": name };
+    return button(label, () => this.session.set({ tab: name }), attributes);
+  }
+
+  #walkTabs(event) {
+    const direction = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
+    if (!direction) return;
+    event.preventDefault();
+    this.session.set({ tab: this.names.at((this.names.indexOf(this.session.tab) + direction) % this.names.length) });
+    this.tabList.querySelector('[aria-selected="true"]').focus();
+  }
+
+  #press(event) {
+    // The notebook would take Enter, the arrows and most letters as its own commands.
+    event.stopPropagation();
+    if (event.defaultPrevented || event.altKey) return;
+    const typing = event.target.matches("textarea, input:not([type=range])");
+    if (event.ctrlKey || event.metaKey) {
+      const action = event.shiftKey ? "redo" : "undo";
+      if (typing || event.key.toLowerCase() !== "z" || !this.session.state[action]) return;
+      event.preventDefault();
+      this.session.ask(action);
+      return;
+    }
+    const taken = typing || event.target.matches(event.key === " " ? "button, select, summary" : "select");
+    const action = this.#current.keys?.[event.key];
+    if (!action || (taken && event.key !== "Escape")) return;
+    event.preventDefault();
+    action();
+  }
+}

@@ -1,0 +1,144 @@
+// The drawing of the graph: pan, zoom, and pointing at ops, kernels and edges.
+
+import { bringIntoView, fill, h, placeholder } from "./dom.js";
+
+const ZOOM = { least: 0.05, most: 3, readable: 0.72 };
+
+export class GraphPane {
+  #drawing;
+  #items = []; // {element, node, kernel} or {element, decision}, from top to bottom
+  #scale = null; // null follows the pane's size
+  #cursor = -1;
+  #dragged = false;
+
+  // Each callback takes an item. `onpoint` takes null when the pointer leaves.
+  constructor({ onpoint, onpick }) {
+    Object.assign(this, { onpoint, onpick });
+    const at = (event) => {
+      const element = event.target.closest("g");
+      return this.#items.find((item) => item.element === element) ?? null;
+    };
+    this.element = h(".fs-graph.fs-scroll", {
+      tabindex: 0,
+      role: "group",
+      "aria-label": "Graph. Up and down choose an op or an edge, and Enter acts on it.",
+      onpointerdown: () => (this.#dragged = false),
+      onpointermove: (event) => (event.buttons === 1 ? this.#drag(event) : onpoint(at(event))),
+      onpointerleave: () => onpoint(null),
+      onblur: () => onpoint(null),
+      onclick: (event) => this.#dragged || onpick(at(event)),
+      onkeydown: (event) => this.#press(event),
+    });
+    this.element.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
+    this.resizing = new ResizeObserver(() => requestAnimationFrame(() => this.#resize()));
+    this.resizing.observe(this.element);
+  }
+
+  // Returns whether the drawing is new. The old one stays until the next has come.
+  show(drawing) {
+    if (drawing === this.#drawing || (!drawing && this.svg)) return false;
+    this.#drawing = drawing;
+    this.#items = [];
+    this.svg = null;
+    if (!drawing?.svg) {
+      fill(this.element, placeholder(drawing, "Drawing…"));
+      return false;
+    }
+    this.element.innerHTML = drawing.svg;
+    this.svg = this.element.firstElementChild;
+    const groups = (name) => [...this.svg.querySelectorAll(`[data-${name}]`)];
+    const boxes = groups("box").map((element, k) => {
+      const [node, kernel, title] = drawing.boxes[k];
+      return { element, node, kernel, title, order: k };
+    });
+    const arrows = groups("arrow").map((element, k) => {
+      const { tail, head, decision } = drawing.arrows[k];
+      element.classList.toggle("fs-edge", Boolean(decision));
+      return { element, decision, ends: [boxes[tail], boxes[head]], order: head - 0.5 };
+    });
+    const frames = groups("frame").map((element) => ({ element, frame: true, kernel: Number(element.dataset.frame) }));
+    const walked = [...boxes, ...arrows.filter((arrow) => arrow.decision)].sort((a, b) => a.order - b.order);
+    this.#items = [...walked, ...frames];
+    this.#cursor = Math.min(this.#cursor, walked.length - 1);
+    this.#resize();
+    return true;
+  }
+
+  has(name) {
+    return this.#items.some((item) => item.node === name);
+  }
+
+  // Gives a class to the items that pass the test, and returns their elements.
+  mark(name, test) {
+    return this.#items.filter((item) => item.element.classList.toggle(name, Boolean(test(item)))).map((item) => item.element);
+  }
+
+  reveal(elements) {
+    bringIntoView(this.element, elements.slice(0, 1));
+  }
+
+  zoom(factor, x = this.element.clientWidth / 2, y = this.element.clientHeight / 2) {
+    const before = this.#currentScale();
+    this.#scale = Math.min(ZOOM.most, Math.max(ZOOM.least, before * factor));
+    const { scrollLeft, scrollTop } = this.element;
+    this.#resize();
+    const ratio = this.#scale / before;
+    this.element.scrollTo((scrollLeft + x) * ratio - x, (scrollTop + y) * ratio - y);
+  }
+
+  fit() {
+    this.#scale = Math.max(ZOOM.least, this.#fittingScale());
+    this.#resize();
+  }
+
+  #fittingScale() {
+    const { width, height } = this.svg?.viewBox.baseVal ?? { width: 1, height: 1 };
+    return Math.min(1, (this.element.offsetWidth - 2) / width, (this.element.offsetHeight - 2) / height);
+  }
+
+  #currentScale() {
+    return this.#scale ?? Math.max(ZOOM.readable, this.#fittingScale());
+  }
+
+  #resize() {
+    if (!this.svg) return;
+    const { width, height } = this.svg.viewBox.baseVal;
+    const scale = this.#currentScale();
+    Object.assign(this.svg.style, { width: `${width * scale}px`, height: `${height * scale}px` });
+  }
+
+  #drag(event) {
+    this.#dragged ||= Math.abs(event.movementX) + Math.abs(event.movementY) > 2;
+    if (this.#dragged) this.element.scrollBy(-event.movementX, -event.movementY);
+  }
+
+  #wheel(event) {
+    if (!event.ctrlKey && !event.metaKey) return;
+    event.preventDefault();
+    const port = this.element.getBoundingClientRect();
+    const turn = Math.max(-25, Math.min(25, event.deltaY));
+    this.zoom(Math.exp(-turn / 100), event.clientX - port.left, event.clientY - port.top);
+  }
+
+  #press(event) {
+    const move = (direction) => {
+      const item = this.#items[this.#cursor + direction];
+      if (!item || item.frame) return;
+      this.#cursor += direction;
+      this.onpoint(item);
+      this.reveal([item.element]);
+    };
+    const action = {
+      ArrowDown: () => move(1),
+      ArrowUp: () => move(-1),
+      Enter: () => this.onpick(this.#items[this.#cursor] ?? null),
+      "+": () => this.zoom(1.25),
+      "=": () => this.zoom(1.25),
+      "-": () => this.zoom(0.8),
+      0: () => this.fit(),
+    }[event.key];
+    if (!action || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    action();
+  }
+}

@@ -1,0 +1,36 @@
+// The button, progress and outcome of slow work that Python does in the background.
+
+import { button, h, region } from "./dom.js";
+
+export function isRunning(job) {
+  return job?.status === "running";
+}
+
+// Returns an element with `refresh()`. Progress changes no button, so none is replaced mid-click.
+export function jobControl(session, name, label) {
+  const action = region("span.fs-group");
+  const bar = h("progress", { "aria-label": `${label}: progress` });
+  const text = h("span.fs-note", { role: "status" });
+  const element = h("span.fs-group.fs-job", { "data-job": name, hidden: !session.live }, action, bar, text);
+  element.refresh = () => {
+    const job = session.jobs[name];
+    const running = isRunning(job);
+    action.show([running, job?.status === "done"], () =>
+      running
+        ? button("Cancel", () => session.send("cancel", { job: name }), { "data-id": name })
+        : button(label, () => session.start(name), { "data-id": name, class: job?.status === "done" ? null : "fs-primary" }),
+    );
+    element.dataset.status = job?.status ?? "idle";
+    bar.hidden = !running;
+    if (running) bar.value = job.progress;
+    text.textContent = job?.text ?? "";
+    text.classList.toggle("fs-refused", job?.status === "failed");
+  };
+  return element;
+}
+
+export function verdict(check) {
+  const { ok, findings, device } = check;
+  const what = ok ? "✓ Check passed" : findings.length ? "✗ Check found faults" : "✗ Wrong results";
+  return h(ok ? "strong.fs-better" : "strong.fs-refused", { title: `Run on: ${device}` }, what);
+}
