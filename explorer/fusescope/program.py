@@ -37,7 +37,7 @@ def compile(source: Any, /, *examples: Any, **options: Any) -> "Program":
         if examples:
             raise OptionError("A Program has its examples already. Pass it alone, or call it.")
         return source.with_options(**options) if options else source
-    return Program(Build.of(open_source(source), Call(examples), _changed(None, options)))
+    return Program(Build.of(open_source(source, examples), Call(examples), _changed(None, options)))
 
 
 def _changed(options: Options | None, changes: Mapping[str, Any]) -> Options:

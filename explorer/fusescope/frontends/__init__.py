@@ -1,27 +1,53 @@
 """Importers: each turns one framework's programs into the graph IR."""
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from importlib import import_module
+from os import PathLike
 from typing import Any
 
 from fusescope.errors import OptionError, UnsupportedError
 from fusescope.frontends.base import Source, Spec
-from fusescope.frontends.numpy.source import NumpySource
 from fusescope.ir.dtypes import as_dtype
 
-FRONTENDS: tuple[tuple[Callable[[Any], bool], Callable[[Any], Source]], ...] = (
-    (callable, NumpySource),
-)
-"""What each frontend recognises, and how it opens it. The first that recognises a source wins."""
+
+def _is_from(package: str, value: object) -> bool:
+    """Judged by name, so that no framework is imported only to be ruled out."""
+    return any(kind.__module__.partition(".")[0] == package for kind in type(value).__mro__)
 
 
-def open_source(source: object) -> Source:
-    for recognises, opens in FRONTENDS:
-        if recognises(source):
-            return opens(source)
+def _holds_tensors(value: object) -> bool:
+    if isinstance(value, tuple | list | dict):
+        return any(map(_holds_tensors, value.values() if isinstance(value, dict) else value))
+    return _is_from("torch", value)
+
+
+def _is_torch(source: Any, examples: Sequence[Any]) -> bool:
+    return _is_from("torch", source) or (callable(source) and _holds_tensors(examples))
+
+
+def _is_onnx(source: Any, examples: Sequence[Any]) -> bool:
+    is_file = isinstance(source, str | PathLike) and str(source).lower().endswith(".onnx")
+    return is_file or _is_from("onnx", source)
+
+
+FRONTENDS: dict[str, Callable[[Any, Sequence[Any]], bool]] = {
+    "torch": _is_torch,
+    "onnx": _is_onnx,
+    "paddle": lambda source, examples: isinstance(source, str | PathLike),
+    "numpy": lambda source, examples: callable(source),
+}
+"""What each frontend recognises. The first wins, and its `open_source` is imported then."""
+
+
+def open_source(source: object, examples: Sequence[Any] = ()) -> Source:
+    for name, recognises in FRONTENDS.items():
+        if recognises(source, examples):
+            opened: Source = import_module(f"fusescope.frontends.{name}.source").open_source(source)
+            return opened
     raise UnsupportedError(
-        f"A value of type {type(source).__name__} is not a program. Pass a function written with "
-        "NumPy and then its example arguments, as in fs.compile(softmax, x)."
+        f"A value of type {type(source).__name__} is not a program. Pass a NumPy or PyTorch "
+        "function or the path of a model, then example arguments, as in fs.compile(softmax, x)."
     )
 
 

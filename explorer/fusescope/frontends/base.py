@@ -45,6 +45,10 @@ class Capture(Protocol):
     @property
     def listings(self) -> Sequence[Listing]: ...
 
+    @property
+    def notes(self) -> Sequence[str]:
+        """What the user should know about this capture, such as that its weights are made up."""
+
     def inputs(self, call: Call) -> list[Any]:
         """A NumPy array, CuPy array or Spec for each of `graph.inputs`, without copying."""
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fusescope.errors import IndexRangeError, LimitError, ShapeError, UnsupportedError
+from fusescope.ir.calls import WrittenKernel
 from fusescope.ir.dtypes import BOOL, INT64, DType, Shape, as_dtype, describe, is_integer
 from fusescope.ir.graph import ARG_REDUCTIONS, MAX_OPS, MAX_RANK, SOURCES, Graph, Node, Origin
 from fusescope.ir.naming import Names
@@ -278,6 +279,15 @@ class Builder:
             raise ShapeError(f"{_listed([a, b])} cannot be multiplied as matrices.")
         batch = broadcast_shapes("matmul", [a.shape[:-2], b.shape[:-2]])
         return self.add("matmul", [a, b], (*batch, a.shape[-2], b.shape[-1]), a.dtype)
+
+    def call(self, kernel: WrittenKernel, operands: Sequence[Node]) -> list[Node]:
+        """A node for each result of a hand-written kernel."""
+        operands = [self.copy(x) if x.is_literal or x.op == "iota" else x for x in operands]
+        call = self.renamed(self.add("call", operands, (), BOOL, kernel=kernel), kernel.op)
+        return [
+            self.add("result", [call], shape, dtype, position=position)
+            for position, (shape, dtype) in enumerate(kernel.results)
+        ]
 
 
 def normal_axis(axis: int, rank: int) -> int:

@@ -19,6 +19,8 @@ The ops that are not rows of the elementwise table, with their inputs and attrib
 | gather | data, indices... | follows: see `Builder.gather` |
 | scatter | base (its own `copy`), values, indices... | follows, combine |
 | matmul | a, b | (rank 2 or more; the batch axes broadcast) |
+| call | operands | kernel: a WrittenKernel. It has no value of its own |
+| result | call | position: which of the kernel's results it is |
 """
 
 import math

@@ -82,5 +82,8 @@ def transpose(writer: Writer, schedule: TileSchedule) -> tuple[list[Statement], 
         why = "Each thread is about to read what other threads wrote."
         body.append(Barrier(writer.step("Wait for the tile", why)))
     why = "Now adjacent threads follow the output's rows, and read the tile by columns."
-    body += [Gap(), *sweep("out", "Read the tile crosswise", why, (top, height), (left, width), finish)]
+    body += [
+        Gap(),
+        *sweep("out", "Read the tile crosswise", why, (top, height), (left, width), finish),
+    ]
     return body, f"each block turns a {tile} x {tile} tile"

@@ -190,3 +190,7 @@ def _without_unused_views(graph: Graph) -> Graph:
         if node.name in used or not (node.op in VIEWS or node.op in SOURCES):
             used.update((node.name, *node.inputs))
     return replace(graph, nodes=tuple(node for node in graph.nodes if node.name in used))
+
+
+def open_source(function: Callable[..., Any]) -> NumpySource:
+    return NumpySource(function)

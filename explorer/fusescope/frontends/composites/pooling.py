@@ -1,0 +1,103 @@
+"""Pooling over the trailing axes, as a reduction over a view of the windows."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fusescope.errors import ShapeError
+from fusescope.frontends.composites.convolution import Pads, pad_space
+from fusescope.frontends.composites.indexing import take
+from fusescope.frontends.composites.statistics import mean
+from fusescope.ir.builder import Builder
+from fusescope.ir.dtypes import INT32, accumulator_of
+from fusescope.ir.graph import Node
+from fusescope.ir.ops import COMBINERS
+
+
+@dataclass(frozen=True)
+class Windows:
+    """With `ceil_mode` a last window may overhang, if it starts before the input ends."""
+
+    kernel: Sequence[int]
+    strides: Sequence[int]
+    pads: Pads
+    dilations: Sequence[int] | None = None
+    ceil_mode: bool = False
+
+    def overhangs(self, space: Sequence[int]) -> list[int]:
+        """For each axis, how far the last window reaches beyond the padding."""
+        dilations = self.dilations or [1] * len(self.kernel)
+        settings = (space, self.kernel, self.strides, self.pads, dilations)
+        if len({len(setting) for setting in settings}) > 1 or min(self.strides, default=1) < 1:
+            raise ShapeError(f"{self} does not fit {len(space)} spatial axes.")
+        overhangs = []
+        for size, cells, stride, (before, after), dilation in zip(*settings, strict=True):
+            room = before + size + after - dilation * (cells - 1) - 1
+            overhang = -room % stride if self.ceil_mode else 0
+            overhangs.append(overhang if room + overhang < before + size else 0)
+        return overhangs
+
+    def view(self, builder: Builder, x: Node, fill: float) -> Node:
+        """`x` as (..., *windows, *cells)."""
+        rank = len(self.kernel)
+        overhangs = self.overhangs(x.shape[-rank:])
+        pads = [(b, a + more) for (b, a), more in zip(self.pads, overhangs, strict=True)]
+        padded = pad_space(builder, x, pads, fill)
+        return builder.window(padded, range(-rank, 0), self.kernel, self.strides, self.dilations)
+
+
+def max_pool(builder: Builder, x: Node, windows: Windows) -> Node:
+    cells = windows.view(builder, x, COMBINERS["max"].identity(x.dtype))
+    return builder.reduce("max", cells, range(-len(windows.kernel), 0))
+
+
+def sum_pool(builder: Builder, x: Node, windows: Windows) -> Node:
+    return builder.reduce("sum", windows.view(builder, x, 0), range(-len(windows.kernel), 0))
+
+
+def average_pool(builder: Builder, x: Node, windows: Windows, count_padding: bool) -> Node:
+    """The overhang of `ceil_mode` never counts towards the divisor."""
+    rank = len(windows.kernel)
+    totals = sum_pool(builder, builder.cast(x, accumulator_of(x.dtype)), windows)
+    counts = []
+    for axis, (size, (before, after)) in enumerate(zip(x.shape[-rank:], windows.pads, strict=True)):
+        starts = np.arange(totals.shape[axis - rank]) * windows.strides[axis] - before
+        dilation = windows.dilations[axis] if windows.dilations else 1
+        cells = starts[:, None] + np.arange(windows.kernel[axis]) * dilation
+        low, high = (-before, size + after) if count_padding else (0, size)
+        counts.append(((low <= cells) & (cells < high)).sum(axis=1))
+    table = functools.reduce(np.multiply.outer, counts)
+    divisor = builder.constant(table.flat[0] if np.unique(table).size == 1 else table, totals.dtype)
+    return builder.cast(builder.elementwise("div", totals, divisor), x.dtype)
+
+
+def adaptive_pool(builder: Builder, x: Node, sizes: Sequence[int], op: str) -> Node:
+    """`op` is "max" or "mean". Window i of o over n cells is floor(i·n/o) to ceil((i+1)·n/o)."""
+    leading, space = x.shape[: -len(sizes)], x.shape[-len(sizes) :]
+    if len(space) != len(sizes) or min(*sizes, *space) < 1:
+        raise ShapeError(f"An array of shape {x.shape} cannot be pooled to {tuple(sizes)}.")
+    axes = range(len(leading) + 1, len(leading) + 2 * len(sizes), 2)
+    if all(n % o == 0 for n, o in zip(space, sizes, strict=True)):
+        split = [size for n, o in zip(space, sizes, strict=True) for size in (o, n // o)]
+        cells = builder.reshape(x, [*leading, *split])
+        return builder.reduce("max", cells, axes) if op == "max" else mean(builder, cells, axes)
+
+    # Windows differ in length, so the shorter ones repeat their last cell, with no weight.
+    cells, masks = builder.cast(x, accumulator_of(x.dtype)), []
+    for axis, n, o in zip(axes, space, sizes, strict=True):
+        starts, ends = np.arange(o) * n // o, -(-np.arange(1, o + 1) * n // o)
+        positions = starts[:, None] + np.arange((ends - starts).max())
+        masks.append(positions < ends[:, None])
+        index = builder.constant(np.minimum(positions, ends[:, None] - 1), INT32)
+        cells = take(builder, cells, index, axis - 1)
+    if op == "max":
+        return builder.cast(builder.reduce("max", cells, axes), x.dtype)
+    inside = functools.reduce(np.multiply.outer, masks)
+    zero = builder.constant(0, cells.dtype)
+    totals = builder.reduce(
+        "sum", builder.elementwise("where", builder.constant(inside), cells, zero), axes
+    )
+    counts = builder.constant(inside.sum(axis=tuple(range(1, inside.ndim, 2))), cells.dtype)
+    return builder.cast(builder.elementwise("div", totals, counts), x.dtype)
