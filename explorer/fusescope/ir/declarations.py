@@ -1,0 +1,245 @@
+"""What a user declares of an op or a kernel, and how a call of it becomes nodes."""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fusescope.errors import OptionError, ShapeError, UnsupportedError
+from fusescope.ir.builder import Builder
+from fusescope.ir.calls import WrittenKernel
+from fusescope.ir.dtypes import Array, DType, Shape, describe, is_float
+from fusescope.ir.graph import Node
+from fusescope.ir.ops import Elementwise, class_of
+
+Attributes = Mapping[str, Any]
+"""Declared, each name maps to its default, or to a type where a call must give the value."""
+
+ANY_LAYOUT = "any"
+ATTRIBUTE_TYPES: dict[type, tuple[type, ...]] = {
+    bool: (bool,),
+    int: (int, bool),
+    float: (float, int),
+    str: (str,),
+    tuple: (tuple, list),
+}
+
+
+class Key(NamedTuple):
+    """Chooses among the kernels of one name."""
+
+    backend: str
+    layout: str
+    dtype: DType
+
+    def __str__(self) -> str:
+        return f"({self.backend}, {self.layout}, {self.dtype.name})"
+
+
+class Operand(NamedTuple):
+    """What the rules for shapes and launches see of an array."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+def bind_attributes(name: str, declared: Attributes, given: Attributes) -> dict[str, Any]:
+    """Every declared attribute's value, as its declared type."""
+    for unknown in given.keys() - declared.keys():
+        known = f"It has {', '.join(declared)}" if declared else "It has none"
+        raise OptionError(f"{name} has no attribute {unknown!r}. {known}.")
+    values = {}
+    for attribute, default in declared.items():
+        kind = default if isinstance(default, type) else type(default)
+        value = given.get(attribute, default)
+        if value is kind:
+            raise OptionError(f"{name} needs the attribute {attribute} ({kind.__name__}).")
+        if type(value) is np.ndarray or issubclass(type(value), np.generic):
+            value = value.tolist()
+        if kind is bool and type(value) is int and value in (0, 1):  # as ONNX stores it
+            value = bool(value)
+        if type(value) not in ATTRIBUTE_TYPES[kind]:
+            raise OptionError(
+                f"The attribute {attribute} of {name} must be a constant {kind.__name__}, "
+                f"not {value!r}."
+            )
+        values[attribute] = kind(value)
+    return values
+
+
+@dataclass(frozen=True, eq=False)
+class DeclaredOp:
+    """An elementwise op. Its attributes are the row's last operands, and so become literals."""
+
+    name: str
+    row: Elementwise
+    attributes: Attributes
+
+    @property
+    def arity(self) -> int:
+        return self.row.arity - len(self.attributes)
+
+    def check_count(self, count: int) -> None:
+        if count != self.arity:
+            raise ShapeError(f"{self.name} takes {self.arity} arrays, not {count}.")
+
+    def scalars(self, dtype: DType, attributes: Attributes) -> list[Array]:
+        """The attributes in the operands' dtype, if the op has an expression for it."""
+        if (kind := class_of(dtype)) not in self.row.cuda:
+            raise UnsupportedError(
+                f"{self.name} has no CUDA expression for {dtype.name}, only for "
+                f"{', '.join(self.row.cuda)}. Cast the operands, or register it with "
+                f'cuda={{"{kind}": ...}} too.'
+            )
+        values = bind_attributes(self.name, self.attributes, attributes)
+        with np.errstate(all="ignore"):
+            scalars = [np.asarray(value).astype(dtype) for value in values.values()]
+        for (attribute, value), scalar in zip(values.items(), scalars, strict=True):
+            if not is_float(dtype) and scalar.item() != value:
+                raise OptionError(f"{attribute}={value} in {self.name} does not fit {dtype.name}.")
+        return scalars
+
+    def lower(self, builder: Builder, operands: Sequence[Node], attributes: Attributes) -> Node:
+        self.check_count(len(operands))
+        scalars = map(builder.constant, self.scalars(operands[0].dtype, attributes))
+        return builder.elementwise(self.row.name, *operands, *scalars)
+
+
+@dataclass(frozen=True, eq=False)
+class DeclaredKernel:
+    """A whole kernel. `shapes`, `launch` and `reference` take the inputs, then the attributes."""
+
+    name: str
+    key: Key
+    entry: str
+    source: str
+    inputs: Mapping[str, DType]
+    outputs: Mapping[str, DType]
+    attributes: Attributes
+    shapes: Callable[..., Any]
+    launch: Callable[..., Any]
+    reference: Callable[..., Any]
+
+    def specialise(self, operands: Sequence[Any], attributes: Attributes) -> WrittenKernel:
+        """The kernel for operands of these shapes, if they are what it declares."""
+        given = [Operand(tuple(x.shape), x.dtype) for x in operands]
+        if [x.dtype for x in given] != list(self.inputs.values()):
+            wanted = ", ".join(f"{name}: {dtype.name}" for name, dtype in self.inputs.items())
+            passed = ", ".join(describe(*x) for x in given)
+            raise ShapeError(f"{self.name} takes ({wanted}), not ({passed}).")
+        values = bind_attributes(self.name, self.attributes, attributes)
+        results = self._results(given, values)
+        arrays = dict(zip([*self.inputs, *self.outputs], [*given, *results], strict=True))
+
+        def reference(*inputs: Array) -> list[Array]:
+            return self._checked(self.reference(*inputs, **values), results)
+
+        return WrittenKernel(
+            self.name,
+            self.entry,
+            _with_constants(self.source, arrays, values),
+            tuple((x.shape, x.dtype) for x in results),
+            reference,
+            *self._geometry(given, values),
+        )
+
+    def _ask(self, rule: str, given: list[Operand], values: Attributes) -> Any:
+        try:
+            return getattr(self, rule)(*given, **values)
+        except Exception as error:
+            passed = ", ".join(describe(*x) for x in given)
+            raise ShapeError(
+                f"The `{rule}` rule of {self.name} refuses ({passed}): "
+                f"{type(error).__name__}: {error}"
+            ) from error
+
+    def _results(self, given: list[Operand], values: Attributes) -> list[Operand]:
+        answer = self._ask("shapes", given, values)
+        try:
+            shapes = [answer] if len(self.outputs) == 1 else answer
+            pairs = zip(shapes, self.outputs.values(), strict=True)
+            return [Operand(_sizes(shape), dtype) for shape, dtype in pairs]
+        except (TypeError, ValueError):
+            raise ShapeError(
+                f"The `shapes` rule of {self.name} must return a shape for each of "
+                f"{', '.join(self.outputs)}, not {answer!r}."
+            ) from None
+
+    def _geometry(self, given: list[Operand], values: Attributes) -> tuple[Any, Any, int]:
+        answer = self._ask("launch", given, values)
+        try:
+            grid, block, shared_bytes = answer if len(answer) == 3 else (*answer, 0)
+            return _dim3(grid), _dim3(block), operator.index(shared_bytes)
+        except (TypeError, ValueError):
+            raise OptionError(
+                f"The `launch` rule of {self.name} must return (grid, block) or (grid, block, "
+                f"shared_bytes), with one to three integers in a grid or a block, not {answer!r}."
+            ) from None
+
+    def _checked(self, answer: Any, results: list[Operand]) -> list[Array]:
+        several = len(results) > 1 and isinstance(answer, tuple | list)
+        arrays = [np.asarray(array) for array in (answer if several else [answer])]
+        got, wanted = [x.shape for x in arrays], [x.shape for x in results]
+        if got != wanted:
+            raise ShapeError(
+                f"The reference of {self.name} returns arrays of shapes {got}, but its `shapes` "
+                f"rule says {wanted}. Make the two agree."
+            )
+        return arrays
+
+
+def _sizes(sizes: Any) -> Shape:
+    result = tuple(map(operator.index, sizes if np.iterable(sizes) else [sizes]))
+    if min(result, default=0) < 0:
+        raise ValueError(sizes)
+    return result
+
+
+def _dim3(sizes: Any) -> tuple[int, int, int]:
+    given = _sizes(sizes)
+    x, y, z = given + (1,) * min(3 - len(given), 2)
+    return x, y, z
+
+
+def _with_constants(source: str, arrays: Mapping[str, Operand], attributes: Attributes) -> str:
+    """Kernels take only pointers, so the sizes and attributes that one mentions precede it."""
+    constants: dict[str, Any] = {}
+    for name, array in arrays.items():
+        constants[f"{name}_size"] = array.size
+        constants[f"{name}_rows"] = math.prod(array.shape[:-1])
+        constants[f"{name}_columns"] = math.prod(array.shape[-1:])
+        constants |= {f"{name}_shape_{axis}": size for axis, size in enumerate(array.shape)}
+    for name, value in attributes.items():
+        if type(value) is tuple:
+            constants |= {f"{name}_{position}": item for position, item in enumerate(value)}
+        constants[name] = value
+    words = set(re.findall(r"\w+", source))
+    lines = [
+        _definition(name, value, any(x.dtype.name == "float64" for x in arrays.values()))
+        for name, value in constants.items()
+        if name in words and type(value) in (bool, int, float)
+    ]
+    return "\n".join([*lines, "", source]) if lines else source
+
+
+def _definition(name: str, value: float, double: bool) -> str:
+    if type(value) is bool:
+        return f"constexpr bool {name} = {str(value).lower()};"
+    if type(value) is int:
+        return f"constexpr {'int' if abs(value) < 2**31 else 'long long'} {name} = {value};"
+    if math.isnan(value):
+        raise OptionError(f"The attribute {name} is NaN, which CUDA has no literal for.")
+    text = repr(value).replace("inf", "__builtin_huge_val()")
+    return f"constexpr {'double' if double else 'float'} {name} = {text};"
