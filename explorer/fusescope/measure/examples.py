@@ -42,14 +42,14 @@ def with_data(graph: Graph, given: Sequence[Any]) -> list[Array]:
         if not isinstance(array, Spec):
             values = to_numpy(array)
         elif node.dtype == BOOL:
-            values = random.integers(0, 2, node.shape, np.uint8)
+            values = random.integers(0, 2, array.shape, np.uint8)
         elif is_integer(node.dtype):
             limit = min(limits.get(name, SMALL_INTEGERS), np.iinfo(node.dtype).max)
-            values = random.integers(0, limit, node.shape, node.dtype)
+            values = random.integers(0, limit, array.shape, node.dtype)
         elif name in limits:
-            values = random.integers(0, min(limits[name], 256), node.shape)
+            values = random.integers(0, min(limits[name], 256), array.shape)
         else:
-            values = random.standard_normal(node.shape, np.float32)
+            values = random.standard_normal(array.shape, np.float32)
             values = np.abs(values) + np.float32(0.1) if name in positive else values
         arrays.append(np.asarray(values).astype(node.dtype, copy=False))
     return arrays

@@ -78,6 +78,11 @@ def with_noise(
         reach = _reach(node, operands, value, summed_in, noise)
         if reach is None:
             return value
+        if noise.style.fast and node.op in ("add", "sub"):
+            # An FMA sees a product unrounded, while another reader of it sees it rounded.
+            for name, operand in zip(node.inputs, operands, strict=True):
+                if name in inexact:
+                    reach = reach + epsilon(node.dtype) * np.abs(operand)
         inexact.add(node.name)
         # One part is shared by all elements, for errors that have a bias.
         shift = random.random(node.shape, np.float32) * 1.5 + (random.random() * 0.5 - 1)

@@ -61,10 +61,21 @@ class Oracle:
                     masks[name] = mask & ~self._allows(name, results[name])
             if not self._noises or not any(mask.any() for mask in masks.values()):
                 return masks
-            self._pause()
-            noisy = with_noise(self._graph, self._inputs, self._names, self._noises.pop(0))
-            for name, allowed in self._ranges.items():
-                allowed.include(noisy[name], self._style)
+            self._widen()
+
+    def bounds(self, seeds: int) -> dict[str, tuple[Array, Array, Array]]:
+        """For judging a result later: the lowest and the highest right value of each element,
+        and a mask of the elements that they settle. Both are NaN where it must be NaN."""
+        while len(self._noises) > 2 * (SEEDS - min(seeds, SEEDS)):
+            self._widen()
+        with np.errstate(all="ignore"):
+            return {name: allowed.bounds() for name, allowed in self._ranges.items()}
+
+    def _widen(self) -> None:
+        self._pause()
+        noisy = with_noise(self._graph, self._inputs, self._names, self._noises.pop(0))
+        for name, allowed in self._ranges.items():
+            allowed.include(noisy[name], self._style)
 
     def _allows(self, name: str, result: Array) -> Any:
         with np.errstate(all="ignore"):
@@ -117,6 +128,9 @@ class _Integers:
     def allows(self, result: Array) -> Any:
         return (self.low <= result) & (result <= self.high)
 
+    def bounds(self) -> tuple[Array, Array, Array]:
+        return self.low, self.high, np.asarray(self.low == self.high)
+
 
 class _Floats:
     """A radius around the float64 value, and the non-finite values that have been seen."""
@@ -149,10 +163,20 @@ class _Floats:
         finite = np.isfinite(result)
         return close if finite.all() else np.where(finite, close, _kinds(result) & self._seen != 0)
 
+    def bounds(self) -> tuple[Array, Array, Array]:
+        finite = np.isfinite(self.centre)
+        # After few evaluations some radii are small by chance, so each gets a typical one too.
+        typical = np.median(self.radius) if self.radius.size else 0
+        reach = np.where(finite, MULTIPLE * (self.radius + typical) + self._floor, 0)
+        settled = np.asarray(self._seen == _kinds(self.centre))
+        return np.asarray(self.centre - reach), np.asarray(self.centre + reach), settled
+
     @cached_property
     def _floor(self) -> Any:
         """A few ulps of a typical element, for formulas whose error is absolute. Typical means a
         low quartile, of the row if that is less, so that large values hide no small ones."""
+        if not self.centre.size:
+            return 0
         sizes = np.atleast_1d(np.nan_to_num(np.abs(self.centre), nan=0, posinf=0))
         step = 1 + sizes.shape[-1] // 256
         by_row = np.quantile(sizes[..., ::step], 0.25, axis=-1, keepdims=True, method="lower")

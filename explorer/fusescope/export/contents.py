@@ -1,0 +1,180 @@
+"""What every format exports: the kernels, the data files, and a description for the templates."""
+
+import contextlib
+import functools
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fusescope.build import Build
+from fusescope.codegen.identifiers import identifier, reserved
+from fusescope.errors import MissingToolError, OptionError
+from fusescope.export.products import Product, product_of
+from fusescope.export.vector import Vector, vector_of
+from fusescope.frontends.base import Capture
+from fusescope.frontends.numpy.arguments import map_leaves
+from fusescope.frontends.numpy.capture import Argument, NumpyCapture, Output
+from fusescope.ir.dtypes import describe
+from fusescope.ir.naming import Names
+from fusescope.plan import Buffer, Launch, Plan
+from fusescope.runtime.faults import check_launch, check_parameter_count
+from fusescope.runtime.nvrtc import compile_cuda
+
+if TYPE_CHECKING:
+    import jinja2
+
+Files = dict[str, bytes]
+
+PACKING = 256  # each weight, and the status word, starts at a multiple of this
+LAUNCHER_WORDS = """
+    stream weights workspace cublas error code arguments arrays launch multiply validate size_t
+    int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t uintptr_t dim3 std message
+"""
+
+
+@dataclass(frozen=True)
+class Place:
+    """A buffer under a name that is safe in C and Python. `offset` is in bytes, into the weights
+    for a constant and into the workspace for a temporary or the status word."""
+
+    name: str
+    buffer: Buffer
+    offset: int
+
+    @property
+    def type(self) -> str:
+        return describe(self.buffer.shape, self.buffer.dtype)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.buffer.shape)
+
+
+@dataclass(frozen=True)
+class Contents:
+    name: str
+    plan: Plan
+    precision: str
+    places: dict[str, Place]  # by the buffer's own name
+    weights: bytes
+    workspace_bytes: int
+    products: dict[str, Product]  # by the launch's name
+    returns: list[str]  # the buffers that the user's program returns, flattened
+    writes: dict[str, str]  # the output that holds each written input's new value
+    vector: Vector
+
+    def with_role(self, *roles: str) -> list[Place]:
+        return [place for place in self.places.values() if place.buffer.role in roles]
+
+    @property
+    def kernels(self) -> list[Launch]:
+        return [launch for launch in self.plan.launches if launch.source is not None]
+
+    @property
+    def files(self) -> Files:
+        """The files that are the same in every format."""
+        files = {f"src/{each.name}.cu": str(each.source).encode() for each in self.kernels}
+        files |= {f"data/input_{k}.bin": x.tobytes() for k, x in enumerate(self.vector.patterns)}
+        files |= {f"data/bounds_{k}.bin": x.tobytes() for k, x in enumerate(self.vector.bounds)}
+        return files | ({"data/weights.bin": self.weights} if self.weights else {})
+
+    def render(self, template: str, **more: Any) -> bytes:
+        plan, places = self.plan, self.places
+        values = {
+            **vars(self),
+            "NAME": self.name.upper(),
+            "kernels": self.kernels,
+            "inputs": [places[name] for name in plan.inputs],
+            "outputs": [places[name] for name in plan.outputs],
+            "constants": self.with_role("constant"),
+            "scratch": self.with_role("temporary", "status"),
+            "status": next(iter(self.with_role("status")), None),
+            "has_bounds": any(bounds.size for bounds in self.vector.bounds),
+        }
+        return _templates().get_template(template).render(values | more).encode()
+
+
+@functools.cache
+def _templates() -> "jinja2.Environment":
+    import jinja2
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["python"] = ascii
+    return templates
+
+
+def contents_of(build: Build) -> Contents:
+    plan = build.plan
+    _refuse_what_cannot_run(plan)
+    names = Names([*reserved(), *LAUNCHER_WORDS.split(), *(each.name for each in plan.launches)])
+    places, weights, workspace_bytes = {}, bytearray(), plan.workspace_bytes
+    for buffer in plan.buffers.values():
+        offset = buffer.offset
+        if buffer.role == "constant":
+            offset = _rounded(len(weights))
+            weights += (
+                bytes(offset - len(weights)) + np.asarray(buffer.value, buffer.dtype).tobytes()
+            )
+        elif buffer.role == "status":
+            offset = _rounded(workspace_bytes)
+            workspace_bytes = offset + buffer.nbytes
+        name = "status" if buffer.role == "status" else names.fresh(identifier(buffer.name))
+        places[buffer.name] = Place(name, buffer, offset)
+    products = {
+        launch.name: product_of(launch.gemm, plan.buffers[launch.gemm.out].dtype)
+        for launch in plan.launches
+        if launch.gemm is not None
+    }
+    return Contents(
+        identifier(plan.name),
+        plan,
+        build.options.precision,
+        places,
+        bytes(weights),
+        workspace_bytes,
+        products,
+        *_signature(build.capture, plan),
+        vector_of(build),
+    )
+
+
+def _rounded(count: int) -> int:
+    return -(-count // PACKING) * PACKING
+
+
+def _refuse_what_cannot_run(plan: Plan) -> None:
+    if not plan.target.is_gpu:
+        raise OptionError(
+            'An export runs on a GPU, and this program is scheduled for target="cpu". '
+            'Export program.with_options(target="h100"), or the GPU that it is for.'
+        )
+    for launch in plan.launches:
+        if launch.edited:  # a GPU would launch it with the wrong parameters, and say nothing
+            check_launch(launch)
+            with contextlib.suppress(MissingToolError):
+                check_parameter_count(launch, compile_cuda(launch, plan.target.architecture).ptx)
+
+
+def _signature(capture: Capture, plan: Plan) -> tuple[list[str], dict[str, str]]:
+    """A NumPy function may return an argument, return one array twice, or write to an argument."""
+    if not isinstance(capture, NumpyCapture):
+        return list(plan.outputs), {}
+    returns: list[str] = []
+
+    def note(name: str, leaf: Any) -> None:
+        if isinstance(leaf, Argument | Output):
+            returns.append((plan.inputs if type(leaf) is Argument else plan.outputs)[leaf.position])
+
+    map_leaves(note, capture.result)
+    first = len(plan.outputs) - len(capture.written) - len(capture.unchanged)
+    return returns, {
+        plan.inputs[k]: plan.outputs[at] for at, k in enumerate(capture.written, first)
+    }

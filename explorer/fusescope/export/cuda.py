@@ -1,0 +1,96 @@
+"""The `cuda` format: the kernels, a C header, a launcher, a CMake build and a self-check."""
+
+from functools import partial
+
+from fusescope.export.contents import Contents, Files, Place
+from fusescope.export.products import Operand
+from fusescope.export.vector import bound_type
+from fusescope.ir.dtypes import CTYPES, DType, is_half, is_integer
+from fusescope.plan import ALIGNMENT, Launch
+
+LINE = 100
+
+
+def cuda_files(contents: Contents) -> Files:
+    name, plan = contents.name, contents.plan
+    parameters = [
+        f"{'const ' * (place.buffer.role == 'input')}{_c_type(place.buffer.dtype)}* {place.name}"
+        for place in (contents.places[buffer] for buffer in (*plan.inputs, *plan.outputs))
+    ]
+    parameters += ["const void* weights"] if contents.weights else []
+    parameters += ["void* workspace", *(["cublasHandle_t cublas"] if contents.products else [])]
+    values = {
+        "signature": _wrapped(f"int {name}_launch(", [*parameters, "cudaStream_t stream"]),
+        "alignment": ALIGNMENT,
+        "wrapped": _wrapped,
+        "parameter_types": partial(_parameter_types, contents),
+        "launch_arguments": partial(_launch_arguments, contents),
+        "address": partial(_address, contents),
+        "c_type": _c_type,
+        "c_string": _c_string,
+        "kernel_type": _kernel_type,
+        "bound_type": lambda dtype: _c_type(bound_type(dtype)),
+        "dtypes": {place.buffer.dtype.name for place in contents.places.values()},
+    }
+    templates = {
+        "README.md": "README.md",
+        "CMakeLists.txt": "CMakeLists.txt",
+        f"{name}_kernels.h": "header.h",
+        "launcher.cu": "launcher.cu",
+        "check.cu": "check.cu",
+    }
+    return {
+        path: contents.render(f"cuda/{template}.jinja", **values)
+        for path, template in templates.items()
+    }
+
+
+def _c_type(dtype: DType) -> str:
+    """C has no halves."""
+    if is_integer(dtype):
+        return f"{dtype.name}_t"
+    return "void" if is_half(dtype) else CTYPES[dtype].memory
+
+
+def _kernel_type(place: Place) -> str:
+    return CTYPES[place.buffer.dtype].memory
+
+
+def _parameter_types(contents: Contents, kernel: Launch) -> list[str]:
+    return [
+        f"{'const ' * (each.access == 'read')}{_kernel_type(contents.places[each.buffer])}*"
+        for each in kernel.arguments
+    ]
+
+
+def _launch_arguments(contents: Contents, kernel: Launch) -> list[str]:
+    sizes = [
+        f"dim3({x})" if y == z == 1 else f"dim3{x, y, z}" for x, y, z in (kernel.grid, kernel.block)
+    ]
+    pointers = [contents.places[each.buffer].name for each in kernel.arguments]
+    return [kernel.name, *sizes, str(kernel.shared_bytes), "stream", *pointers]
+
+
+def _address(contents: Contents, operand: Operand) -> str:
+    """Loop variables have a capital, which no name of the user's of that length keeps."""
+    place = contents.places[operand.buffer]
+    terms = [f"Batch{k} * {stride}ll" for k, stride in enumerate(operand.loop_strides) if stride]
+    terms += [str(operand.offset)] if operand.offset else []
+    typed = f"static_cast<const {_kernel_type(place)}*>({place.name})"
+    return " + ".join([typed, *terms]) if terms else place.name
+
+
+def _c_string(text: str) -> str:
+    plain = (chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in text.encode())
+    return f'"{"".join(plain)}"'
+
+
+def _wrapped(opening: str, items: list[str], closing: str = ")") -> str:
+    """A comma-separated list, broken into lines that fit."""
+    lines, indent = [opening], " " * (len(opening) - len(opening.lstrip()) + 4)
+    for number, item in enumerate(items, 1):
+        text = item + (closing if number == len(items) else ", ")
+        if len(lines[-1]) + len(text) > LINE:
+            lines.append(indent)
+        lines[-1] += text
+    return "\n".join(line.rstrip() for line in lines) + ("" if items else closing)

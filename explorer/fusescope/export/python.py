@@ -1,0 +1,47 @@
+"""The `cupy` and `torch` formats: one module, `kernels.py`, and a script that checks it."""
+
+import hashlib
+
+from fusescope.errors import UnsupportedError
+from fusescope.export.contents import Contents, Files
+from fusescope.export.vector import bound_type
+from fusescope.plan import ALIGNMENT
+
+
+def cupy_files(contents: Contents) -> Files:
+    return _files(contents, "cupy", operator=None)
+
+
+def torch_files(contents: Contents) -> Files:
+    if not contents.plan.inputs:
+        raise UnsupportedError(
+            f"{contents.name} takes no array, and a PyTorch op takes its device from a tensor. "
+            'Export it with format="cupy".'
+        )
+    # Named after all that it computes, so that two exports can be imported side by side.
+    digest = hashlib.sha256(contents.weights)
+    for data in _files(contents, "torch", operator="").values():
+        digest.update(data)
+    for kernel in contents.kernels:
+        digest.update(str(kernel.source).encode())
+    return _files(contents, "torch", operator=f"{contents.name}_{digest.hexdigest()[:8]}")
+
+
+def _files(contents: Contents, framework: str, operator: str | None) -> Files:
+    plan = contents.plan
+    values = {
+        "framework": framework,
+        "operator": operator,
+        "alignment": ALIGNMENT,
+        "bound_type": bound_type,
+        "value_of": {name: f"arrays[{k}]" for k, name in enumerate(plan.inputs)}
+        | {name: f"outputs[{k}]" for k, name in enumerate(plan.outputs)},
+        "has_bfloat16": any(
+            plan.buffers[name].dtype.name == "bfloat16" for name in (*plan.inputs, *plan.outputs)
+        ),
+    }
+    templates = {"README.md": "README.md", "kernels.py": f"{framework}.py", "check.py": "check.py"}
+    return {
+        path: contents.render(f"python/{template}.jinja", **values)
+        for path, template in templates.items()
+    }

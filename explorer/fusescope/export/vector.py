@@ -1,0 +1,106 @@
+"""The test vector: short patterns that fill the inputs, and bounds on a sample of each output.
+
+The bounds come from the graph's evaluator, never from the kernels that they are to check.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fusescope.build import Build
+from fusescope.errors import IndexRangeError
+from fusescope.export.thinning import Thinned, thinned
+from fusescope.frontends.base import Spec
+from fusescope.ir.dtypes import FLOAT64, INT64, Array, DType, Shape, kind_of
+from fusescope.ir.graph import VIEWS, Graph
+from fusescope.measure.examples import with_data
+from fusescope.measure.noise import PRODUCTS, Style
+from fusescope.measure.oracle import Oracle
+
+PERIOD = 4093  # a prime, so that rows of a round length all differ
+MOST_BOUNDS = 2048
+WORK = 1 << 25
+"""Elements that the evaluator gets through in about a second."""
+MOST_WORK = 8 * WORK
+
+
+@dataclass(frozen=True)
+class Vector:
+    """An input repeats its pattern. Bounds are records of a flat position, a low and a high."""
+
+    patterns: list[Array]
+    bounds: list[Array]
+
+
+def bound_type(dtype: DType) -> DType:
+    return {"float": FLOAT64, "unsigned": np.dtype(np.uint64)}.get(kind_of(dtype), INT64)
+
+
+def vector_of(build: Build) -> Vector:
+    """It has no bounds if even a sample of the outputs is too much work to evaluate."""
+    graph = dict(build.compilation.passes)["retype"]
+    sample = thinned(graph)
+    drawn = [Spec((min(graph[name].size, PERIOD),), graph[name].dtype) for name in graph.inputs]
+    examples = [
+        spec if isinstance(array, Spec) else array.flat[:PERIOD]
+        for spec, array in zip(drawn, build.capture.inputs(build.call), strict=True)
+    ]
+    for given in (examples, drawn):  # repeating an example may take an index out of range
+        patterns = with_data(graph, given)
+        if _work(sample.graph) <= MOST_WORK:
+            try:
+                return Vector(patterns, _bounds(graph, sample, patterns, build.options.fast))
+            except IndexRangeError:
+                continue
+        break
+    return Vector(patterns, [_records(graph[name].dtype, [], [], []) for name in graph.outputs])
+
+
+def _work(graph: Graph) -> int:
+    products = [node for node in graph.nodes if node.op in PRODUCTS]
+    return sum(
+        max(x.size for x in (node, *graph.operands(node)))
+        for node in graph.nodes
+        if node.op not in VIEWS
+    ) + sum(node.size * graph[node.inputs[0]].shape[-1] // 256 for node in products)
+
+
+def _bounds(graph: Graph, sample: Thinned, patterns: Sequence[Array], fast: bool) -> list[Array]:
+    def positions(name: str) -> Array:
+        return _positions(graph[name].shape, sample.cells[name])
+
+    by_name = dict(zip(graph.inputs, patterns, strict=True))
+    inputs = [
+        np.asarray(by_name[name][positions(name) % max(1, by_name[name].size)])
+        for name in sample.graph.inputs
+    ]
+    oracle = Oracle(sample.graph, inputs, graph.outputs, Style(fast))
+    work = _work(sample.graph) + 4096 * len(graph.nodes)
+    found = oracle.bounds(seeds=max(2, WORK // (8 * work)))
+    records = []
+    for name in graph.outputs:
+        low, high, settled = found[name]
+        chosen = np.flatnonzero(settled)
+        chosen = chosen[np.linspace(0, chosen.size - 1, min(chosen.size, MOST_BOUNDS), dtype=int)]
+        columns = [x.ravel()[chosen] for x in (positions(name), low, high)]
+        records.append(_records(graph[name].dtype, *columns))
+    return records
+
+
+def _positions(shape: Shape, cells: Sequence[range]) -> Array:
+    """The flat position of each cell that remains."""
+    flat = np.zeros((), INT64)
+    for axis, kept in enumerate(cells):
+        along = np.arange(kept.start, kept.stop, kept.step) * math.prod(shape[axis + 1 :])
+        flat = flat[..., None] + along
+    return flat
+
+
+def _records(dtype: DType, positions: Any, low: Any, high: Any) -> Array:
+    wide = bound_type(dtype)
+    records = np.empty(len(positions), [("position", INT64), ("low", wide), ("high", wide)])
+    records["position"], records["low"], records["high"] = positions, low, high
+    return records
