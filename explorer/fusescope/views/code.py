@@ -1,6 +1,7 @@
 """A kernel's CUDA, PTX and SASS as highlighted lines, with the links between them."""
 
 import difflib
+import re
 from dataclasses import asdict
 from typing import Any
 
@@ -12,6 +13,8 @@ from fusescope.views.highlight import highlighted
 
 FOLDED = ("helpers", "main_loop")
 SHORTEST_FOLD = 4
+_MARGIN = re.compile(r"^[ \t]+(/\*[0-9a-f]+\*/ +)?", re.MULTILINE)  # with SASS's addresses
+_PADDING = re.compile(r"(?<=\S)[ \t]+")
 NO_SOURCE = "// A call of cuBLAS or BLAS. There is no generated code to show.\n"
 
 
@@ -53,7 +56,7 @@ def assembly_view(launch: Launch, target: Target, language: str) -> dict[str, An
     """`language` is "ptx" or "sass". `origins` has, for each line, the CUDA lines behind it."""
     inspection = runtime.inspect(launch, target)
     text = getattr(inspection, language)
-    lines = highlighted(text, "assembly")
+    lines = highlighted(_PADDING.sub(" ", _MARGIN.sub("  ", text)), "assembly")
     origins: list[list[int]] = [[] for _ in lines]
     for origin, produced in getattr(inspection, f"{language}_lines").items():
         for line in produced:
@@ -63,15 +66,21 @@ def assembly_view(launch: Launch, target: Target, language: str) -> dict[str, An
 
 def difference(before: Launch, after: Launch) -> dict[str, Any]:
     """Rows of a sign, a line number and HTML, around each change. A row of None is a gap."""
-    old, new = (launch.source or NO_SOURCE for launch in (before, after))
-    old_html, new_html = highlighted(old, "cuda"), highlighted(new, "cuda")
-    matcher = difflib.SequenceMatcher(None, old_html, new_html, autojunk=False)
+    old, new = _own_lines(before), _own_lines(after)
+    matcher = difflib.SequenceMatcher(None, [h for _, h in old], [h for _, h in new], False)
     rows: list[tuple[str, int, str] | None] = []
     for group in matcher.get_grouped_opcodes(2):
         rows += [None] if rows else []
         for change, first, last, new_first, new_last in group:
             if change != "equal":
-                rows += [("-", k + 1, old_html[k]) for k in range(first, last)]
+                rows += [("-", *line) for line in old[first:last]]
             sign = " " if change == "equal" else "+"
-            rows += [(sign, k + 1, new_html[k]) for k in range(new_first, new_last)]
-    return {"before": before.name, "rows": rows}
+            rows += [(sign, *line) for line in new[new_first:new_last]]
+    return {"rows": rows}
+
+
+def _own_lines(launch: Launch) -> list[tuple[int, str]]:
+    """Without the helpers, which only follow from the lines that call them."""
+    helpers = {line for step in launch.steps if step.kind == "helpers" for line in step.lines}
+    lines = enumerate(highlighted(launch.source or NO_SOURCE, "cuda"), 1)
+    return [(number, html) for number, html in lines if html and number not in helpers]

@@ -1,10 +1,9 @@
 """Chooses what a drawing of the graph holds: boxes, the frames around them, and arrows."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fusescope.fusion.decisions import Decision
-from fusescope.ir.dtypes import describe
 from fusescope.ir.graph import SOURCES, VIEWS, Graph, Node
 from fusescope.pipeline import Compilation
 from fusescope.plan import Launch
@@ -13,7 +12,7 @@ from fusescope.views.colours import NEUTRAL
 
 MOST_OPS = 150
 """Past this many, each kernel is one box until it is opened."""
-PAGE = 200
+PAGE = 150
 """Layout time grows much faster than a drawing, so one holds at most this many kernels or ops."""
 WIDTH = 34  # of a label, in characters
 
@@ -28,6 +27,7 @@ class Box:
     node: str | None
     kernel: int | None
     shape: str  # "op", "view", "array" or "kernel"
+    framed: bool = True  # false for an array that the kernel reads
 
 
 @dataclass(frozen=True)
@@ -90,18 +90,7 @@ def of_kernels(
         if large and index != opened:
             inside = _add_closed(diagram, index, launch, nodes, in_memory, flows)
         else:
-            diagram.frames[index] = wording.clipped(launch.name, WIDTH)
-            inside = {}
-            for node in nodes:
-                for operand in graph.operands(node):
-                    known = operand.name in in_memory or operand.name in launch.nodes
-                    if operand.op in SOURCES and not operand.is_literal and not known:
-                        box = _op_box(graph, operand, colours, None)
-                        in_memory[operand.name] = diagram.add(box)
-                head = inside[node.name] = diagram.add(_op_box(graph, node, colours, index))
-                for name in dict.fromkeys(node.inputs):
-                    if (tail := inside.get(name, in_memory.get(name))) is not None:
-                        diagram.arrows.append(flows.arrow(tail, head, name, node, name in inside))
+            inside = _add_open(diagram, index, launch, nodes, in_memory, flows, colours)
         # A scatter's base is written into the scatter's buffer, so buffers' names do not suffice.
         written = {each.buffer for each in launch.arguments if each.access != "read"}
         in_memory |= {n: box for n, box in inside.items() if n in written or n not in in_memory}
@@ -129,6 +118,35 @@ class _Flows:
         return Arrow(tail, head, producer.name, decision, label)
 
 
+def _add_open(
+    diagram: Diagram,
+    index: int,
+    launch: Launch,
+    nodes: Sequence[Node],
+    in_memory: Mapping[str, int],
+    flows: _Flows,
+    colours: Mapping[str, str],
+) -> dict[str, int]:
+    """Each kernel gets its own box for an input, which saves arrows across the whole drawing."""
+    graph = flows.graph
+    diagram.frames[index] = wording.clipped(launch.name, WIDTH)
+    inside: dict[str, int] = {}
+    arrays: dict[str, int] = {}
+    for node in nodes:
+        operands = [graph[name] for name in dict.fromkeys(node.inputs)]
+        for each in operands:
+            known = each.name in arrays or each.name in inside
+            if each.op in SOURCES and not each.is_literal and not known:
+                arrays[each.name] = diagram.add(
+                    replace(_op_box(graph, each, colours, index), framed=False)
+                )
+        head = inside[node.name] = diagram.add(_op_box(graph, node, colours, index))
+        for name in (each.name for each in operands):
+            if (tail := inside.get(name, arrays.get(name, in_memory.get(name)))) is not None:
+                diagram.arrows.append(flows.arrow(tail, head, name, node, name in inside))
+    return inside
+
+
 def _add_closed(
     diagram: Diagram,
     index: int,
@@ -149,11 +167,11 @@ def _add_closed(
 
 
 def _op_box(graph: Graph, node: Node, colours: Mapping[str, str], kernel: int | None) -> Box:
-    role = " output" if node.name in graph.outputs else f" {node.op}" * (node.op in SOURCES)
+    role = " output" * (node.name in graph.outputs)
     shape = "array" if node.op in SOURCES else "view" if node.op in VIEWS else "op"
     return Box(
         title=wording.clipped(wording.statement(graph, node), WIDTH),
-        detail=wording.clipped(describe(node.shape, node.dtype), WIDTH) + role,
+        detail=wording.clipped(wording.short_type(node), WIDTH) + role,
         colour=colours[node.name],
         node=node.name,
         kernel=kernel,

@@ -32,7 +32,7 @@ def drawings(build: Build, sheets: Sequence[Sheet]) -> list[dict[str, Any]]:
     return [
         {
             "svg": svg(each, layout),
-            "boxes": [[box.node, box.kernel, box.title] for box in each.boxes],
+            "boxes": [[box.node, box.kernel] for box in each.boxes],
             "arrows": [_arrow(arrow) for arrow in each.arrows],
         }
         for each, layout in zip(diagrams, lay_out(diagrams), strict=True)

@@ -1,12 +1,13 @@
 """Source text as one piece of escaped HTML for each line."""
 
+import functools
 import html
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pygments.lexer import Lexer, RegexLexer
 from pygments.lexers.c_like import CudaLexer
 from pygments.lexers.python import PythonLexer
-from pygments.token import Comment, Keyword, Name, Number, String, Text, Token
+from pygments.token import Comment, Keyword, Name, Number, String, Text, Token, is_token_subtype
 
 
 class _AssemblyLexer(RegexLexer):
@@ -46,12 +47,17 @@ _CLASSES = (
 )
 
 
+@functools.cache
+def _class_of(token: Any) -> str | None:
+    return next((name for kind, name in _CLASSES if is_token_subtype(token, kind)), None)
+
+
 def highlighted(text: str, language: str) -> list[str]:
     """Only a line feed ends a line, as for the steps' line numbers."""
     lines = [""]
     tokens = _LEXERS[language]().get_tokens_unprocessed(text.removesuffix("\n") + "\n")
     for _, token, value in tokens:
-        name = next((name for kind, name in _CLASSES if token in kind), None)
+        name = _class_of(token)
         for k, part in enumerate(html.escape(value, quote=False).split("\n")):
             if k:
                 lines.append("")

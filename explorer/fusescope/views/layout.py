@@ -78,7 +78,7 @@ def dot(diagram: Diagram) -> str:
     )
     frames = {k: graphviz.Digraph(f"cluster_{k}") for k in diagram.frames}
     for k, box in enumerate(diagram.boxes):
-        parent = graph if box.kernel is None else frames.get(box.kernel, graph)
+        parent = graph if box.kernel is None or not box.framed else frames.get(box.kernel, graph)
         width, height = _width(box) / POINTS_PER_INCH, BOX_HEIGHT / POINTS_PER_INCH
         parent.node(str(k), width=f"{width:.3f}", height=f"{height:.3f}")
     for k, frame in frames.items():

@@ -2,6 +2,7 @@
 
 import html
 import itertools
+import re
 import textwrap
 from pathlib import PurePath
 from typing import Any
@@ -140,7 +141,9 @@ def _python(build: Build) -> tuple[str, Rows, dict[str, int]]:
         text = textwrap.dedent(listing.text)
         short = len(text) <= MOST_HIGHLIGHTED
         lines = highlighted(text, "python") if short else html.escape(text).split("\n")
-        for number, line in enumerate(lines, listing.first_line):
+        decorators = re.match(r"@.*?^(?=def )", text, re.DOTALL | re.MULTILINE)
+        skipped = decorators[0].count("\n") if decorators else 0
+        for number, line in enumerate(lines[skipped:], listing.first_line + skipped):
             row_of[listing.file, number] = len(rows)
             rows.append((number, line))
     origins = {name: (n.origin.file, n.origin.line) for name, n in _all_nodes(build).items()}

@@ -36,7 +36,7 @@ def svg(diagram: Diagram, layout: Layout) -> str:
     return ElementTree.tostring(root, encoding="unicode")
 
 
-def _add(parent: Element | None, tag: str, text: str | None = None, **values: Any) -> Element:
+def _add(parent: Element | None, tag: str, text: str | None = None, /, **values: Any) -> Element:
     attributes = {
         name.replace("_", "-"): f"{value:.6g}" if isinstance(value, float) else str(value)
         for name, value in values.items()

@@ -1,5 +1,6 @@
 """The short phrases that label ops, kernels and sizes."""
 
+from fusescope.ir.dtypes import describe
 from fusescope.ir.graph import SOURCES, Graph, Node
 from fusescope.plan import Launch
 
@@ -18,6 +19,16 @@ def statement(graph: Graph, node: Node) -> str:
 def _literal(node: Node) -> str:
     value = node.attrs["value"].flat[0]
     return str(value) if len(str(value)) < 8 or node.dtype.kind in "iu" else f"{float(value):.4g}"
+
+
+def short_type(node: Node) -> str:
+    """`f32[4096, 1024]`"""
+    return (
+        describe(node.shape, node.dtype)
+        .replace("float", "f")
+        .replace("uint", "u")
+        .replace("int", "i")
+    )
 
 
 def kind_of(launch: Launch) -> str:

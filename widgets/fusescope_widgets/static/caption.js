@@ -6,24 +6,35 @@ import { opChip, stepFacts } from "./stepper.js";
 
 const captionOf = (heading, sentence) => [h(".fs-heading", {}, heading), h("p", {}, sentence)];
 
-export function stepCaption(session, step) {
+export function captionFor(session, focus, steps) {
+  if (focus.decision) return edgeCaption(session, focus.decision);
+  if (focus.step) return stepCaption(session, focus.step);
+  if (focus.nodes.length) return nodeCaption(session, focus.nodes.at(-1), steps);
+  return restingCaption(session);
+}
+
+function stepCaption(session, step) {
   return captionOf([opChip(session, step.node, step.title), stepFacts(step)], step.why);
 }
 
-export function nodeCaption(session, name, steps) {
+function nodeCaption(session, name, steps) {
   const { title, type, kernel } = session.nodes.get(name);
   const own = steps.filter((step) => step.node === name);
   const step = own.find((each) => each.title.startsWith(`${name} = `)) ?? own[0];
   const home = session.program.kernels[kernel];
-  const sentence = step?.why ?? (home ? `${home.name} computes it. Click to go there.` : "");
-  return captionOf([opChip(session, name, title), h("code.fs-fact", {}, type), step && stepFacts(step)], sentence);
+  const sentence =
+    step?.why ?? (home ? `${home.name} computes it.` : "This kernel has no line for it.");
+  return captionOf(
+    [opChip(session, name, title), h("code.fs-fact", {}, type), step && stepFacts(step)],
+    sentence,
+  );
 }
 
 export function edgeEnds(session, { producer, consumer }) {
   return h("span.fs-ends", {}, opChip(session, producer), "→", opChip(session, consumer));
 }
 
-export function edgeCaption(session, decision) {
+function edgeCaption(session, decision) {
   const verb = session.verb(decision);
   const verdict = decision.fused
     ? `Fused: ${size(decision.bytes)} stays on the chip`
@@ -32,12 +43,23 @@ export function edgeCaption(session, decision) {
   return captionOf([edgeEnds(session, decision), h("strong", {}, verdict), offer], decision.reason);
 }
 
-export function restingCaption(session) {
+function restingCaption(session) {
   const key = (text) => h("kbd", {}, text);
-  if (!session.launch) return captionOf("No kernels", "The outputs are empty, so nothing is launched.");
-  const open = session.program.large ? " Click a kernel to open it." : "";
+  if (!session.launch)
+    return captionOf("No kernels", "The outputs are empty, so nothing is launched.");
+  const open = session.program.large
+    ? " Click a kernel to open it, and press Escape to close it."
+    : "";
   return captionOf(
-    h("span", {}, "Press play, or ", key("←"), " ", key("→"), ", to watch each op write its lines."),
+    h(
+      "span",
+      {},
+      "Press play, or ",
+      key("←"),
+      " ",
+      key("→"),
+      ", to watch each op write its lines.",
+    ),
     `Point at any line or op to follow it through the panes. Point at an edge to see why it is fused or not.${open}`,
   );
 }

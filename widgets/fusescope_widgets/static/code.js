@@ -1,13 +1,19 @@
 // A pane of numbered lines that can fold, light up, and be walked with the arrow keys.
 
-import { bringIntoView, fill, h } from "./dom.js";
+import { bringIntoView, fill, h, region } from "./dom.js";
 import { counted } from "./format.js";
+
+const DEEPEST_INDENT = 18;
 
 // `html` was escaped when it was highlighted.
 export function codeLine({ number, html, colour, tag, sign, mark }) {
   const code = h("code");
   code.innerHTML = html;
   const line = h(".fs-line", { "data-number": number, "data-sign": sign, "data-mark": mark }, code);
+  // A wrapped line hangs below its own indent. Parameters aligned far right are pulled back.
+  const indent = code.textContent.search(/\S|$/);
+  code.style.setProperty("--hang", `${(indent > DEEPEST_INDENT ? 4 : indent) + 2}ch`);
+  code.style.setProperty("--pull", `${-indent - 2}ch`);
   if (colour) line.style.setProperty("--op", colour);
   if (tag) line.append(h("span.fs-tag", {}, tag));
   return line;
@@ -17,7 +23,8 @@ export function codeLine({ number, html, colour, tag, sign, mark }) {
 export function kernelLines(session, view) {
   const lines = view.lines.map((html, k) => ({ number: k + 1, html }));
   view.steps.forEach(({ node, lines: numbers }, step) => {
-    for (const number of numbers) Object.assign(lines[number - 1], { step, node, colour: session.colour(node) });
+    for (const number of numbers)
+      Object.assign(lines[number - 1], { step, node, colour: session.colour(node) });
   });
   lines.forEach((line, k) => (line.tag = line.node !== lines[k - 1]?.node && line.node));
   return lines;
@@ -29,12 +36,17 @@ export function foldedLines(elements, folds, opened = new Set()) {
     const inside = parts.slice(first - 1, last);
     const summary = h("summary", {}, title, h("span", {}, counted(inside.length, "line")));
     const ontoggle = (event) => opened[event.target.open ? "add" : "delete"](title);
-    parts.splice(first - 1, inside.length, h("details.fs-fold", { open: opened.has(title), ontoggle }, summary, inside));
+    parts.splice(
+      first - 1,
+      inside.length,
+      h("details.fs-fold", { open: opened.has(title), ontoggle }, summary, inside),
+    );
   }
   return parts;
 }
 
 export class CodePane {
+  header = region("header");
   lines = [];
   elements = [];
   #lit = [];
@@ -42,7 +54,7 @@ export class CodePane {
   #opened = new Set();
   #shown;
 
-  // `onpoint` and `onpick` take a line's position. `onpoint` takes null when the pointer leaves.
+  // `onpoint` and `onpick` take a line. `onpoint` takes null when the pointer leaves.
   constructor(label, { onpoint, onpick }) {
     this.onpick = onpick;
     const at = (event) => this.elements.indexOf(event.target.closest(".fs-line"));
@@ -50,9 +62,9 @@ export class CodePane {
       tabindex: 0,
       role: "group",
       "aria-label": `${label}. Up and down choose a line.`,
-      onpointermove: (event) => onpoint(at(event) < 0 ? null : at(event)),
+      onpointermove: (event) => onpoint(this.lines[at(event)] ?? null),
       onpointerleave: () => onpoint(null),
-      onclick: (event) => at(event) >= 0 && onpick((this.#cursor = at(event))),
+      onclick: (event) => at(event) >= 0 && this.#pick(at(event)),
       onkeydown: (event) => this.#walk(event),
     });
   }
@@ -66,7 +78,12 @@ export class CodePane {
     this.elements = this.lines.map(codeLine);
     this.#lit = [];
     this.#cursor = -1;
-    fill(this.element, content.lines ? h(".fs-lines", {}, foldedLines(this.elements, content.folds ?? [], this.#opened)) : content);
+    fill(
+      this.element,
+      content.lines
+        ? h(".fs-lines", {}, foldedLines(this.elements, content.folds ?? [], this.#opened))
+        : content,
+    );
   }
 
   // Lights the lines that pass the test. A closed fold lights up for the lines in it.
@@ -78,22 +95,39 @@ export class CodePane {
     this.#lit = [...lit, ...folds];
     for (const element of this.#lit) element.classList.add("fs-lit");
     const visible = lit.filter((line) => !line.closest("details:not([open])"));
-    if (scroll) bringIntoView(this.element, visible.length ? visible : [...folds]);
+    if (scroll) bringIntoView(this.element, visible.length ? this.#densest(visible) : [...folds]);
   }
 
-  fade(test) {
-    this.elements.forEach((element, k) => element.classList.toggle("fs-future", test(this.lines[k])));
+  mark(name, test) {
+    this.elements.forEach((element, k) => element.classList.toggle(name, test(this.lines[k])));
+  }
+
+  // The lines that make the fullest screen, since a compiler scatters an op's instructions.
+  #densest(elements) {
+    const tops = elements.map((element) => element.offsetTop);
+    let [best, first] = [[0, 0], 0];
+    tops.forEach((top, last) => {
+      while (first < last && top - tops[first] > this.element.clientHeight - 32) first += 1;
+      if (last - first > best[1] - best[0]) best = [first, last];
+    });
+    return best.map((k) => elements[k]);
+  }
+
+  #pick(position) {
+    this.#cursor = position;
+    this.onpick(this.lines[position]);
   }
 
   #walk(event) {
     const direction = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (!direction) return;
     event.preventDefault();
-    const skipped = (line) => !line.firstChild.textContent.trim() || line.closest("details:not([open])");
+    const skipped = (line) =>
+      !line.firstChild.textContent.trim() || line.closest("details:not([open])");
     let next = this.#cursor + direction;
     while (this.elements[next] && skipped(this.elements[next])) next += direction;
     if (!this.elements[next]) return;
-    this.onpick((this.#cursor = next));
+    this.#pick(next);
     bringIntoView(this.element, [this.elements[next]]);
   }
 }

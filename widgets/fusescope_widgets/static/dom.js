@@ -11,7 +11,8 @@ export function h(selector, attributes, ...children) {
   element.classList.add(...classes);
   for (const [name, value] of Object.entries(attributes ?? {})) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
+    else if (value != null && value !== false)
+      element.setAttribute(name, value === true ? "" : value);
   }
   return fill(element, children);
 }
@@ -29,7 +30,8 @@ export function region(selector, attributes) {
   const element = h(selector, attributes);
   let shown = null;
   element.show = (dependencies, children) => {
-    if (shown?.length === dependencies.length && shown.every((v, k) => v === dependencies[k])) return;
+    if (shown?.length === dependencies.length && shown.every((v, k) => v === dependencies[k]))
+      return;
     shown = dependencies;
     const focused = element.contains(document.activeElement) ? document.activeElement : null;
     fill(element, children());
@@ -62,7 +64,11 @@ const ICONS = {
 };
 
 export function icon(name) {
-  return h("svg.fs-icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, h("path", { d: ICONS[name] }));
+  return h(
+    "svg.fs-icon",
+    { viewBox: "0 0 16 16", "aria-hidden": "true" },
+    h("path", { d: ICONS[name] }),
+  );
 }
 
 export function iconButton(name, label, onclick, attributes = {}) {
@@ -74,7 +80,11 @@ export function select(label, choices, current, onchange, attributes = {}) {
   const pairs = choices.map((choice) => (Array.isArray(choice) ? choice : [choice, choice]));
   const options = pairs.map(([value, text]) => h("option", { selected: value === current }, text));
   const changed = (event) => onchange(pairs[event.target.selectedIndex][0]);
-  return h("select", { "aria-label": label, "data-id": label, onchange: changed, ...attributes }, options);
+  return h(
+    "select",
+    { "aria-label": label, "data-id": label, onchange: changed, ...attributes },
+    options,
+  );
 }
 
 export function labelled(text, control) {
@@ -85,8 +95,18 @@ export function labelled(text, control) {
 export function table(columns, rows) {
   const parts = columns.map((column) => (Array.isArray(column) ? column : [column, null]));
   const heading = parts.map(([text, name]) => h("th", { class: name, scope: "col" }, text));
-  const row = (cells) => h("tr", {}, cells.map((cell, k) => h("td", { class: parts[k][1] }, cell)));
-  return h("table.fs-table", {}, h("thead", {}, h("tr", {}, heading)), h("tbody", {}, rows.map(row)));
+  const row = (cells) =>
+    h(
+      "tr",
+      {},
+      cells.map((cell, k) => h("td", { class: parts[k][1] }, cell)),
+    );
+  return h(
+    "table.fs-table",
+    {},
+    h("thead", {}, h("tr", {}, heading)),
+    h("tbody", {}, rows.map(row)),
+  );
 }
 
 // What stands in for a view that has not come, or was refused.
@@ -95,17 +115,18 @@ export function placeholder(view, waiting) {
 }
 
 // Scrolls one pane, and never the notebook around it.
-export function bringIntoView(scroller, elements) {
+export function bringIntoView(scroller, elements, margin = 24) {
   if (!elements.length) return;
   const port = scroller.getBoundingClientRect();
   const [first, last] = [elements[0], elements.at(-1)].map((each) => each.getBoundingClientRect());
   if (first.top < port.top || last.bottom > port.top + scroller.clientHeight) {
     const span = last.bottom - first.top;
-    const room = span < scroller.clientHeight ? (scroller.clientHeight - span) / 2 : 24;
+    const room = span < scroller.clientHeight ? (scroller.clientHeight - span) / 2 : margin;
     scroller.scrollTop += first.top - port.top - room;
   }
-  if (first.width < port.width - 20 && (first.left < port.left || first.right > port.right)) {
-    scroller.scrollLeft += first.left - port.left - (port.width - first.width) / 2;
+  if (!(elements[0] instanceof SVGElement)) return;
+  if (first.left < port.left || (first.right > port.right && first.width < port.width)) {
+    scroller.scrollLeft += first.left - port.left - Math.max(0, port.width - first.width) / 2;
   }
 }
 

@@ -28,13 +28,20 @@ export class Explorer {
   constructor(connection) {
     const session = (this.session = new Session(connection, () => this.refresh()));
     this.names = Object.keys(TABS).filter((name) => session.live || name !== "Edit");
-    this.tabList = region(".fs-tabs", { role: "tablist", onkeydown: (event) => this.#walkTabs(event) });
+    this.tabList = region(".fs-tabs", {
+      role: "tablist",
+      onkeydown: (event) => this.#walkTabs(event),
+    });
     this.bars = [titleBar(session), totals(session), kernelBar(session), noticeBar(session)];
     const [title, figures, kernel, notice] = this.bars;
     this.body = h(".fs-body", { role: "tabpanel" });
     this.element = h(
       ".fs-root",
-      { tabindex: -1, "data-lm-suppress-shortcuts": true, onkeydown: (event) => this.#press(event) },
+      {
+        tabindex: -1,
+        "data-lm-suppress-shortcuts": true,
+        onkeydown: (event) => this.#press(event),
+      },
       title,
       h(".fs-bar.fs-navigation", {}, this.tabList, figures),
       kernel,
@@ -51,7 +58,9 @@ export class Explorer {
 
   refresh() {
     const { session } = this;
-    this.tabList.show([session.tab, session.drafts.size], () => this.names.map((name) => this.#tabButton(name)));
+    this.tabList.show([session.tab, session.drafts.size], () =>
+      this.names.map((name) => this.#tabButton(name)),
+    );
     for (const bar of this.bars) bar.refresh();
     if (!this.#tabs.has(session.tab)) {
       this.#tabs.set(session.tab, new TABS[session.tab](session));
@@ -59,7 +68,8 @@ export class Explorer {
     }
     const tab = this.#tabs.get(session.tab);
     if (tab !== this.#current) {
-      if (this.#current?.element.contains(document.activeElement)) this.element.focus({ preventScroll: true });
+      if (this.#current?.element.contains(document.activeElement))
+        this.element.focus({ preventScroll: true });
       this.#current?.leave?.();
       for (const each of this.#tabs.values()) each.element.hidden = each !== tab;
       this.#current = tab;
@@ -77,7 +87,12 @@ export class Explorer {
   #tabButton(name) {
     const selected = name === this.session.tab;
     const label = name === "Edit" && this.session.drafts.size ? "Edit •" : name;
-    const attributes = { role: "tab", "aria-selected": String(selected), tabindex: selected ? 0 : -1, "data-id": name };
+    const attributes = {
+      role: "tab",
+      "aria-selected": String(selected),
+      tabindex: selected ? 0 : -1,
+      "data-id": name,
+    };
     return button(label, () => this.session.set({ tab: name }), attributes);
   }
 
@@ -85,7 +100,9 @@ export class Explorer {
     const direction = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
     if (!direction) return;
     event.preventDefault();
-    this.session.set({ tab: this.names.at((this.names.indexOf(this.session.tab) + direction) % this.names.length) });
+    this.session.set({
+      tab: this.names.at((this.names.indexOf(this.session.tab) + direction) % this.names.length),
+    });
     this.tabList.querySelector('[aria-selected="true"]').focus();
   }
 
@@ -101,7 +118,8 @@ export class Explorer {
       this.session.ask(action);
       return;
     }
-    const taken = typing || event.target.matches(event.key === " " ? "button, select, summary" : "select");
+    const taken =
+      typing || event.target.matches(event.key === " " ? "button, select, summary" : "select");
     const action = this.#current.keys?.[event.key];
     if (!action || (taken && event.key !== "Escape")) return;
     event.preventDefault();

@@ -2,7 +2,8 @@
 
 import { h } from "./dom.js";
 
-const figures = (value) => Number(value.toPrecision(3)).toLocaleString("en", { maximumSignificantDigits: 3 });
+const figures = (value) =>
+  Number(value.toPrecision(3)).toLocaleString("en", { maximumSignificantDigits: 3 });
 
 function scaled(value, units) {
   if (value == null) return "–";
@@ -10,9 +11,29 @@ function scaled(value, units) {
   return `${figures(value / scale)} ${unit}`.trim();
 }
 
-export const size = (bytes) => scaled(bytes, [[1e12, "TB"], [1e9, "GB"], [1e6, "MB"], [1e3, "kB"], [1, "B"]]);
-export const duration = (ms) => scaled(ms, [[1e3, "s"], [1, "ms"], [1e-3, "µs"]]);
-export const amount = (count) => scaled(count, [[1e12, "T"], [1e9, "G"], [1e6, "M"], [1e3, "k"], [1, ""]]);
+export const size = (bytes) =>
+  scaled(bytes, [
+    [1e12, "TB"],
+    [1e9, "GB"],
+    [1e6, "MB"],
+    [1e3, "kB"],
+    [1, "B"],
+  ]);
+export const duration = (ms) =>
+  scaled(ms, [
+    [1e3, "s"],
+    [1, "ms"],
+    [1e-3, "µs"],
+  ]);
+export const amount = (count) =>
+  scaled(count, [
+    [1e15, "P"],
+    [1e12, "T"],
+    [1e9, "G"],
+    [1e6, "M"],
+    [1e3, "k"],
+    [1, ""],
+  ]);
 export const whole = (count) => (count == null ? "–" : count.toLocaleString("en"));
 export const percent = (share) => (share == null ? "–" : `${Math.round(share * 100)}%`);
 export const times = (ratio) => (ratio == null ? "–" : `${figures(ratio)}×`);

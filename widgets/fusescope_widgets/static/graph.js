@@ -7,9 +7,11 @@ const ZOOM = { least: 0.05, most: 3, readable: 0.72 };
 export class GraphPane {
   #drawing;
   #items = []; // {element, node, kernel} or {element, decision}, from top to bottom
+  #plainArrows = []; // from inputs, where there is nothing to decide
   #scale = null; // null follows the pane's size
   #cursor = -1;
   #dragged = false;
+  #wanted = [];
 
   // Each callback takes an item. `onpoint` takes null when the pointer leaves.
   constructor({ onpoint, onpick }) {
@@ -30,8 +32,7 @@ export class GraphPane {
       onkeydown: (event) => this.#press(event),
     });
     this.element.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
-    this.resizing = new ResizeObserver(() => requestAnimationFrame(() => this.#resize()));
-    this.resizing.observe(this.element);
+    new ResizeObserver(() => requestAnimationFrame(() => this.#resize())).observe(this.element);
   }
 
   // Returns whether the drawing is new. The old one stays until the next has come.
@@ -39,6 +40,7 @@ export class GraphPane {
     if (drawing === this.#drawing || (!drawing && this.svg)) return false;
     this.#drawing = drawing;
     this.#items = [];
+    this.#plainArrows = [];
     this.svg = null;
     if (!drawing?.svg) {
       fill(this.element, placeholder(drawing, "Drawing…"));
@@ -48,33 +50,44 @@ export class GraphPane {
     this.svg = this.element.firstElementChild;
     const groups = (name) => [...this.svg.querySelectorAll(`[data-${name}]`)];
     const boxes = groups("box").map((element, k) => {
-      const [node, kernel, title] = drawing.boxes[k];
-      return { element, node, kernel, title, order: k };
+      const [node, kernel] = drawing.boxes[k];
+      return { element, node, kernel, closed: node == null, order: k };
     });
     const arrows = groups("arrow").map((element, k) => {
       const { tail, head, decision } = drawing.arrows[k];
       element.classList.toggle("fs-edge", Boolean(decision));
       return { element, decision, ends: [boxes[tail], boxes[head]], order: head - 0.5 };
     });
-    const frames = groups("frame").map((element) => ({ element, frame: true, kernel: Number(element.dataset.frame) }));
-    const walked = [...boxes, ...arrows.filter((arrow) => arrow.decision)].sort((a, b) => a.order - b.order);
+    const frames = groups("frame").map((element) => ({
+      element,
+      frame: true,
+      kernel: Number(element.dataset.frame),
+    }));
+    const walked = [...boxes, ...arrows.filter((arrow) => arrow.decision)].sort(
+      (a, b) => a.order - b.order,
+    );
     this.#items = [...walked, ...frames];
+    this.#plainArrows = arrows.filter((arrow) => !arrow.decision);
     this.#cursor = Math.min(this.#cursor, walked.length - 1);
     this.#resize();
     return true;
   }
 
-  has(name) {
-    return this.#items.some((item) => item.node === name);
+  names() {
+    return new Set(this.#items.map((item) => item.node));
   }
 
   // Gives a class to the items that pass the test, and returns their elements.
   mark(name, test) {
-    return this.#items.filter((item) => item.element.classList.toggle(name, Boolean(test(item)))).map((item) => item.element);
+    return [...this.#items, ...this.#plainArrows]
+      .filter((item) => item.element.classList.toggle(name, Boolean(test(item))))
+      .map((item) => item.element);
   }
 
+  // Before the pane is on screen it has no size, so the wish is kept until it has.
   reveal(elements) {
-    bringIntoView(this.element, elements.slice(0, 1));
+    if (elements.length) this.#wanted = elements;
+    bringIntoView(this.element, elements.slice(0, 1), 70);
   }
 
   zoom(factor, x = this.element.clientWidth / 2, y = this.element.clientHeight / 2) {
@@ -93,7 +106,11 @@ export class GraphPane {
 
   #fittingScale() {
     const { width, height } = this.svg?.viewBox.baseVal ?? { width: 1, height: 1 };
-    return Math.min(1, (this.element.offsetWidth - 2) / width, (this.element.offsetHeight - 2) / height);
+    return Math.min(
+      1,
+      (this.element.offsetWidth - 2) / width,
+      (this.element.offsetHeight - 2) / height,
+    );
   }
 
   #currentScale() {
@@ -101,10 +118,17 @@ export class GraphPane {
   }
 
   #resize() {
-    if (!this.svg) return;
+    if (!this.svg || !this.element.offsetWidth) return;
+    const isFirst = !this.svg.style.width;
     const { width, height } = this.svg.viewBox.baseVal;
     const scale = this.#currentScale();
     Object.assign(this.svg.style, { width: `${width * scale}px`, height: `${height * scale}px` });
+    if (isFirst)
+      this.reveal(
+        this.#wanted[0]?.isConnected
+          ? this.#wanted
+          : this.#items.slice(0, 1).map((item) => item.element),
+      );
   }
 
   #drag(event) {

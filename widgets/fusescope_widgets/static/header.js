@@ -13,9 +13,15 @@ export function titleBar(session) {
       const { program, state, live } = session;
       const set = (name) => (value) => session.ask("option", { name, value });
       const option = (label, name, choices) =>
-        labelled(label, select(label, choices, program.options[name], set(name), { disabled: !live }));
+        labelled(
+          label,
+          select(label, choices, program.options[name], set(name), { disabled: !live }),
+        );
       const history = (name, label) =>
-        iconButton(name, label, () => session.ask(name), { disabled: !state[name], title: `${label} ${state[name] ?? ""}` });
+        iconButton(name, label, () => session.ask(name), {
+          disabled: !state[name],
+          title: `${label} ${state[name] ?? ""}`,
+        });
       const inputs = program.inputs.join(", ");
       return [
         h("h2", {}, program.name),
@@ -23,7 +29,10 @@ export function titleBar(session) {
         option("Target", "target", program.targets),
         option("Precision", "precision", ["exact", "fast"]),
         program.has_products && option("Matmul", "matmul", ["generated", "library"]),
-        option("Fusion", "fuse", [[true, "on"], [false, "off"]]),
+        option("Fusion", "fuse", [
+          [true, "on"],
+          [false, "off"],
+        ]),
         live && h("span.fs-group.fs-tight", {}, history("undo", "Undo"), history("redo", "Redo")),
       ];
     });
@@ -40,14 +49,35 @@ export function totals(session) {
         if (!jobs[job] && session.live) session.start(job);
         session.set({ tab: "Measure" });
       };
-      const link = (content, job) => button(content, open(job), { class: "fs-link", "data-id": job });
+      const link = (content, job) =>
+        button(content, open(job), { class: "fs-link", "data-id": job });
       const speedup = benchmark?.result?.variants.find((row) => row.variant === "fused")?.speedup;
       const where = benchmark?.result?.on_gpu ? "GPU" : "CPU";
-      const checked = check?.result ? verdict(check.result) : isRunning(check) ? "Checking…" : check ? "Not checked" : "Check";
-      const timed = speedup ? `${speedup.toFixed(1)}× on the ${where}` : isRunning(benchmark) ? "Timing…" : "Time it";
+      const checked = check?.result
+        ? verdict(check.result)
+        : isRunning(check)
+          ? "Checking…"
+          : check
+            ? "Not checked"
+            : "Check";
+      const timed = speedup
+        ? `${speedup.toFixed(1)}× on the ${where}`
+        : isRunning(benchmark)
+          ? "Timing…"
+          : "Time it";
       return [
-        h("span", {}, counted(program.kernels.length, "kernel"), delta(program.kernels.length, state.before?.launches, whole)),
-        h("span", { title: "Memory traffic, counted from the loads and stores" }, `${size(program.bytes)} moved`, delta(program.bytes, state.before?.bytes, size)),
+        h(
+          "span",
+          {},
+          counted(program.kernels.length, "kernel"),
+          delta(program.kernels.length, state.before?.launches, whole),
+        ),
+        h(
+          "span",
+          { title: "Memory traffic, counted from the loads and stores" },
+          `${size(program.bytes)} moved`,
+          delta(program.bytes, state.before?.bytes, size),
+        ),
         session.live && [link(checked, "check"), link(timed, "benchmark")],
       ];
     });
@@ -62,21 +92,27 @@ export function kernelBar(session) {
   const element = h(".fs-bar.fs-kernel", {}, choice, figures, panes);
   element.refresh = () => {
     const { launch, kernel, program, state } = session;
-    element.hidden = !launch || ["Measure", "Export"].includes(session.tab);
+    element.hidden = !launch || session.tab === "Measure";
     panes.hidden = session.tab !== "Explore";
     if (!launch) return;
     choice.show([launch, session.notice], () => {
-      const names = program.kernels.map((each, k) => [k, each.name + (each.edited ? " (edited)" : "")]);
+      const names = program.kernels.map((each, k) => [
+        k,
+        each.name + (each.edited ? " (edited)" : ""),
+      ]);
       return [
-        select("Kernel", names, kernel, (chosen) => session.set({ kernel: chosen, step: null }), { class: "fs-mono" }),
-        h("span.fs-note", {}, launch.kind),
+        select("Kernel", names, kernel, (chosen) => session.set({ kernel: chosen, step: null }), {
+          class: "fs-mono",
+        }),
         Object.keys(launch.schedule).map((name) => setting(session, name)),
       ];
     });
     const now = launch.library ? null : session.view(`resources/${kernel}`);
     const before = now && state.before && session.view(`earlier/${kernel}`);
     figures.show([now, before], () => now !== null && resourceFigures(now, before));
-    panes.show([session.panes, program], () => Object.keys(PANES).map((name) => paneToggle(session, name)));
+    panes.show([session.panes, program], () =>
+      Object.keys(PANES).map((name) => paneToggle(session, name)),
+    );
   };
   return element;
 }
@@ -86,19 +122,41 @@ function setting(session, name) {
   const choices = launch.choices[name];
   const change = (value) => session.ask("schedule", { kernel: launch.name, name, value });
   const reset = launch.overridden.includes(name) ? [[null, "auto"]] : [];
-  const named = choices.map((value) => [value, Array.isArray(value) ? value.join("×") : String(value)]);
-  const current = choices.find((value) => JSON.stringify(value) === JSON.stringify(launch.schedule[name]));
+  const named = choices.map((value) => [
+    value,
+    Array.isArray(value) ? value.join("×") : String(value),
+  ]);
+  const current = choices.find(
+    (value) => JSON.stringify(value) === JSON.stringify(launch.schedule[name]),
+  );
   const label = name.replaceAll("_", " ");
   return labelled(label, select(label, [...reset, ...named], current, change, { disabled: !live }));
 }
 
 function resourceFigures(now, before) {
   if (!now) return "Compiling…";
-  if (now.error) return h("span", { title: now.error }, now.missing ? `No register count. ${now.error}` : now.error);
+  if (now.error)
+    return h(
+      "span",
+      { title: now.error },
+      now.missing ? `No register count. ${now.error}` : now.error,
+    );
   const title = `From NVRTC's compile for sm_${now.architecture}`;
   return [
-    h("span", { title }, h("b", {}, now.registers), " registers", delta(now.registers, before?.registers, whole)),
-    h("span", { title }, h("b", {}, percent(now.occupancy)), " occupancy", delta(now.occupancy, before?.occupancy, percent, true)),
+    h(
+      "span",
+      { title },
+      h("b", {}, now.registers),
+      " registers",
+      delta(now.registers, before?.registers, whole),
+    ),
+    h(
+      "span",
+      { title },
+      h("b", {}, percent(now.occupancy)),
+      " occupancy",
+      delta(now.occupancy, before?.occupancy, percent, true),
+    ),
     now.local_bytes > 0 && h("span.fs-worse", { title }, `${size(now.local_bytes)} local`),
   ];
 }
@@ -109,7 +167,9 @@ function paneToggle(session, name) {
     if (!panes.delete(name)) panes.add(name);
     if (panes.size) session.set({ panes });
   };
-  return button(PANES[name] ?? session.program.listing.title, toggle, { "aria-pressed": String(session.panes.has(name)) });
+  return button(PANES[name] ?? session.program.listing.title, toggle, {
+    "aria-pressed": String(session.panes.has(name)),
+  });
 }
 
 export function noticeBar(session) {
@@ -117,11 +177,15 @@ export function noticeBar(session) {
   element.refresh = () => {
     const { notice } = session;
     element.hidden = !notice;
-    element.show([notice], () => notice && [
-      h("span.fs-grow", {}, notice.text),
-      notice.retry && button("Discard the edit and go on", notice.retry),
-      iconButton("close", "Dismiss", () => session.set({ notice: null })),
-    ]);
+    element.show(
+      [notice],
+      () =>
+        notice && [
+          h("span.fs-grow", {}, notice.text),
+          notice.retry && button("Discard the edit and go on", notice.retry),
+          iconButton("close", "Dismiss", () => session.set({ notice: null })),
+        ],
+    );
   };
   return element;
 }

@@ -11,14 +11,23 @@ export function jobControl(session, name, label) {
   const action = region("span.fs-group");
   const bar = h("progress", { "aria-label": `${label}: progress` });
   const text = h("span.fs-note", { role: "status" });
-  const element = h("span.fs-group.fs-job", { "data-job": name, hidden: !session.live }, action, bar, text);
+  const element = h(
+    "span.fs-group.fs-job",
+    { "data-job": name, hidden: !session.live },
+    action,
+    bar,
+    text,
+  );
   element.refresh = () => {
     const job = session.jobs[name];
     const running = isRunning(job);
     action.show([running, job?.status === "done"], () =>
       running
         ? button("Cancel", () => session.send("cancel", { job: name }), { "data-id": name })
-        : button(label, () => session.start(name), { "data-id": name, class: job?.status === "done" ? null : "fs-primary" }),
+        : button(label, () => session.start(name), {
+            "data-id": name,
+            class: job?.status === "done" ? null : "fs-primary",
+          }),
     );
     element.dataset.status = job?.status ?? "idle";
     bar.hidden = !running;

@@ -74,7 +74,10 @@ export class Session {
     this.set({ waiting: this.waiting + 1, notice: null });
     const answer = await this.send(action, details);
     const retry = answer.edits && (() => this.ask(action, { ...details, discard: true }));
-    this.set({ waiting: this.waiting - 1, notice: answer.error ? { text: answer.error, retry } : null });
+    this.set({
+      waiting: this.waiting - 1,
+      notice: answer.error ? { text: answer.error, retry } : null,
+    });
     return answer;
   }
 

@@ -15,7 +15,8 @@ export function stepFacts(step) {
   const fact = (label, value) => h("span.fs-fact", {}, `${label} `, h("code", {}, value));
   return [
     step.index != null && fact("index", step.index),
-    step.arguments.length > 0 && fact(step.arguments.length > 1 ? "new arguments" : "new argument", step.arguments.join(", ")),
+    step.arguments.length > 0 &&
+      fact(step.arguments.length > 1 ? "new arguments" : "new argument", step.arguments.join(", ")),
   ];
 }
 

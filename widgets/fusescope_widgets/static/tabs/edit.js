@@ -22,10 +22,18 @@ export class EditTab {
   constructor(session) {
     this.session = session;
     const oninput = () => this.#keepDraft();
-    this.area = h("textarea", { "aria-label": "Kernel source", spellcheck: "false", wrap: "off", autocapitalize: "off", oninput });
+    this.area = h("textarea", {
+      "aria-label": "Kernel source",
+      spellcheck: "false",
+      wrap: "off",
+      autocapitalize: "off",
+      oninput,
+    });
     this.lines = h(".fs-lines", { "aria-hidden": "true" });
     this.scroller = h(".fs-code.fs-scroll", {}, h(".fs-editor", {}, this.lines, this.area));
-    [this.grid, this.block] = ["grid", "block"].map((name) => h("input.fs-mono", { "aria-label": name, size: 7, oninput }));
+    [this.grid, this.block] = ["grid", "block"].map((name) =>
+      h("input.fs-mono", { "aria-label": name, size: 11, oninput }),
+    );
     this.actions = region("span.fs-group");
     this.warnings = region("div");
     this.outcome = region("div");
@@ -34,7 +42,19 @@ export class EditTab {
     this.element = h(
       ".fs-panes.fs-edit",
       { onkeydown: (event) => this.#press(event) },
-      h("section.fs-pane", {}, h("header", {}, this.actions, h("span.fs-grow"), labelled("grid", this.grid), labelled("block", this.block)), this.scroller),
+      h(
+        "section.fs-pane",
+        {},
+        h(
+          "header",
+          {},
+          this.actions,
+          h("span.fs-grow"),
+          labelled("grid", this.grid),
+          labelled("block", this.block),
+        ),
+        this.scroller,
+      ),
       h("aside.fs-scroll", {}, this.warnings, this.check, this.outcome, this.race),
     );
   }
@@ -43,8 +63,7 @@ export class EditTab {
     const { session } = this;
     const { launch, kernel, drafts, jobs } = session;
     const view = launch && session.view(`kernel/${kernel}`);
-    const editable = Boolean(view?.source != null);
-    if (editable && drafts.get(launch.name)?.text === view.source && launch.edited && this.#view !== view) drafts.delete(launch.name);
+    const editable = view?.source != null;
     const draft = drafts.get(launch?.name);
     for (const control of [this.area, this.grid, this.block]) control.readOnly = !editable;
     if (view && this.#view !== view) this.#open(view, draft);
@@ -52,18 +71,37 @@ export class EditTab {
     const edited = launch?.edited;
     const now = editable ? session.view(`resources/${kernel}`) : null;
     const original = edited ? session.view(`original/${kernel}`) : now;
-    const findings = jobs.check?.result?.findings.filter((each) => each.kernel === launch?.name) ?? [];
+    const findings =
+      jobs.check?.result?.findings.filter((each) => each.kernel === launch?.name) ?? [];
     const faults = findings.length ? findings : now?.finding ? [now.finding] : [];
     this.#paint(faults, [view, this.area.value, jobs.check?.status, now]);
 
     this.actions.show([view, Boolean(draft)], () => [
-      button("Compile and check", () => this.#compile(), { class: "fs-primary", disabled: !editable, title: "Ctrl+Enter" }),
+      button("Compile and check", () => this.#compile(), {
+        class: "fs-primary",
+        disabled: !editable,
+        title: "Ctrl+Enter",
+      }),
       draft && button("Discard draft", () => this.#discard(launch.name)),
-      !draft && edited && button("Back to the original", () => session.ask("revert", { kernel: launch.name })),
+      !draft &&
+        edited &&
+        button("Back to the original", () => session.ask("revert", { kernel: launch.name })),
     ]);
     this.warnings.show([view, drafts.size, draft?.base], () => this.#warnings(view, draft));
-    this.outcome.show([view, Boolean(draft), now, original, jobs.check?.status, jobs.race?.status, session.view("abilities")], () =>
-      editable ? this.#outcome(faults, draft, now, original) : h("p", {}, view && "A library call has no source to edit."),
+    this.outcome.show(
+      [
+        view,
+        Boolean(draft),
+        now,
+        original,
+        jobs.check?.status,
+        jobs.race?.status,
+        session.view("abilities"),
+      ],
+      () =>
+        editable
+          ? this.#outcome(faults, draft, now, original)
+          : h("p", {}, view && "A library call has no source to edit."),
     );
     this.check.refresh();
     this.check.hidden = !isRunning(jobs.check) && jobs.check?.status !== "failed";
@@ -84,7 +122,9 @@ export class EditTab {
     const start = Math.max(0, text.indexOf('extern "C"'));
     const above = text.slice(0, start).split("\n").length - 2;
     this.area.setSelectionRange(start, start);
-    requestAnimationFrame(() => (this.scroller.scrollTop = this.lines.children[above]?.offsetTop ?? 0));
+    requestAnimationFrame(
+      () => (this.scroller.scrollTop = this.lines.children[above]?.offsetTop ?? 0),
+    );
   }
 
   // Lines that Python has highlighted keep their colours, and are the only ones that faults follow.
@@ -95,7 +135,12 @@ export class EditTab {
     const known = new Map(compiled.map((text, k) => [text, this.#view.lines[k] ?? ""]));
     const line = (text, k) => {
       const fault = faults.find((each) => each.line === k + 1 && compiled[k] === text);
-      const element = codeLine({ number: k + 1, html: known.get(text) ?? "", mark: fault && "fault", tag: fault?.message });
+      const element = codeLine({
+        number: k + 1,
+        html: known.get(text) ?? "",
+        mark: fault && "fault",
+        tag: fault?.message,
+      });
       if (!known.has(text)) element.firstChild.textContent = text;
       element.classList.toggle("fs-changed", !known.has(text));
       return element;
@@ -109,7 +154,10 @@ export class EditTab {
     const { drafts, launch } = this.session;
     const base = drafts.get(launch.name)?.base ?? this.#view.source;
     const draft = { text: this.area.value, grid: this.grid.value, block: this.block.value, base };
-    const same = draft.text === this.#view.source && draft.grid === launch.grid.join(", ") && draft.block === launch.block.join(", ");
+    const same =
+      draft.text === this.#view.source &&
+      draft.grid === launch.grid.join(", ") &&
+      draft.block === launch.block.join(", ");
     if (same) drafts.delete(launch.name);
     else drafts.set(launch.name, draft);
     this.session.redraw();
@@ -121,10 +169,20 @@ export class EditTab {
     this.session.redraw();
   }
 
-  #compile() {
+  async #compile() {
     const { session } = this;
-    const details = { kernel: session.launch.name, source: this.area.value, grid: this.grid.value, block: this.block.value };
-    session.ask("edit", details);
+    const details = {
+      kernel: session.launch.name,
+      source: this.area.value,
+      grid: this.grid.value,
+      block: this.block.value,
+    };
+    const sent = session.drafts.get(details.kernel);
+    if ((await session.ask("edit", details)).error) return;
+    const draft = session.drafts.get(details.kernel);
+    if (draft === sent) session.drafts.delete(details.kernel);
+    else if (draft) draft.base = details.source;
+    session.redraw();
   }
 
   #press(event) {
@@ -135,11 +193,26 @@ export class EditTab {
 
   #warnings(view, draft) {
     const { drafts, program } = this.session;
-    const orphans = [...drafts].filter(([name]) => !program.kernels.some((each) => each.name === name));
+    const orphans = [...drafts].filter(
+      ([name]) => !program.kernels.some((each) => each.name === name),
+    );
     return [
-      view && draft && draft.base !== view.source && h("p.fs-notice", {}, "The kernel has changed since you began this draft. Your text is kept, but its parameters may no longer fit."),
+      view &&
+        draft &&
+        ![draft.base, draft.text].includes(view.source) &&
+        h(
+          "p.fs-notice",
+          {},
+          "The kernel has changed since you began this draft. Your text is kept, but its parameters may no longer fit.",
+        ),
       orphans.map(([name, { text }]) =>
-        h("p.fs-notice", {}, `${name} is gone, but your draft of it is kept. Undo brings it back. `, copyButton(`Copy the draft of ${name}`, () => text), button("Discard", () => this.#discard(name))),
+        h(
+          "p.fs-notice",
+          {},
+          `${name} is gone, but your draft of it is kept. Undo brings it back. `,
+          copyButton(`Copy the draft of ${name}`, () => text),
+          button("Discard", () => this.#discard(name)),
+        ),
       ),
     ];
   }
@@ -147,24 +220,53 @@ export class EditTab {
   #outcome(faults, draft, now, original) {
     const { launch, jobs } = this.session;
     const check = jobs.check?.result;
-    const jump = (line) => () => bringIntoView(this.scroller, [this.lines.children[line - 1]].filter(Boolean));
-    const fault = ({ line, message }) => h("li", {}, line != null && [button(`Line ${line}`, jump(line), { class: "fs-link" }), ": "], message);
+    const jump = (line) => () =>
+      bringIntoView(this.scroller, [this.lines.children[line - 1]].filter(Boolean));
+    const fault = ({ line, message }) =>
+      h(
+        "li",
+        {},
+        line != null && [button(`Line ${line}`, jump(line), { class: "fs-link" }), ": "],
+        message,
+      );
     const row = ([label, name, format, moreIsBetter]) => [
       label,
       format(original?.[name]),
-      launch.edited ? [format(now?.[name]), delta(now?.[name], original?.[name], format, moreIsBetter)] : "–",
+      launch.edited
+        ? [format(now?.[name]), delta(now?.[name], original?.[name], format, moreIsBetter)]
+        : "–",
     ];
     const race = jobs.race?.result?.[launch.name];
-    const timed = race && ["Time, measured", duration(race.original), [duration(race.edited), delta(race.edited, race.original, duration)]];
+    const timed = race && [
+      "Time, measured",
+      duration(race.original),
+      [duration(race.edited), delta(race.edited, race.original, duration)],
+    ];
     const elsewhere = check?.findings.filter((each) => each.kernel !== launch.name) ?? [];
     return [
       draft && h("p.fs-note", {}, "Not compiled yet. What follows is about the last compile."),
-      !draft && !launch.edited && h("p.fs-note", {}, "Change any line, then compile. Keep the kernel's name and parameters."),
+      !draft &&
+        !launch.edited &&
+        h("p.fs-note", {}, "Change any line, then compile. Keep the kernel's name and parameters."),
       check && h("p", {}, verdict(check)),
-      h("ul.fs-faults", {}, faults.map(fault), elsewhere.map((each) => h("li", {}, `${each.kernel}: ${each.message}`))),
-      check?.rows.filter((each) => !each.ok && each.wrong != null).map((each) => h("p", {}, `${each.output}: ${each.note}`)),
-      now?.missing ? h("p.fs-note", {}, now.error) : table(["", ["Original", "fs-right"], ["Yours", "fs-right"]], [...RESOURCES.map(row), ...(timed ? [timed] : [])]),
-      launch.edited && !this.session.view("abilities")?.on_gpu && h("p.fs-note", {}, "Only a GPU can time an edited kernel."),
+      h(
+        "ul.fs-faults",
+        {},
+        faults.map(fault),
+        elsewhere.map((each) => h("li", {}, `${each.kernel}: ${each.message}`)),
+      ),
+      check?.rows
+        .filter((each) => !each.ok && each.wrong != null)
+        .map((each) => h("p", {}, `${each.output}: ${each.note}`)),
+      now?.missing
+        ? h("p.fs-note", {}, now.error)
+        : table(
+            ["", ["Original", "fs-right"], ["Yours", "fs-right"]],
+            [...RESOURCES.map(row), ...(timed ? [timed] : [])],
+          ),
+      launch.edited &&
+        !this.session.view("abilities")?.on_gpu &&
+        h("p.fs-note", {}, "Only a GPU can time an edited kernel."),
     ];
   }
 }

@@ -18,17 +18,47 @@ export class ExportTab {
     const abilities = session.view("abilities");
     const timed = jobs.benchmark?.result;
     this.element.show([program, view, graph, abilities, jobs.benchmark?.status], () => {
-      const save = (name, content) => button(name, () => download(name, content), { class: "fs-mono", disabled: content == null });
-      const fetched = (name, action, details) => button(name, () => this.#fetch(name, action, details), { class: "fs-mono" });
-      const row = (title, about, ...controls) => h(".fs-offer", {}, h("b", {}, title), h("span.fs-note", {}, about), h("span.fs-group", {}, controls));
+      const save = (name, content) =>
+        button(name, () => download(name, content), {
+          class: "fs-mono",
+          disabled: content == null,
+        });
+      const fetched = (name, action, details) =>
+        button(name, () => this.#fetch(name, action, details), { class: "fs-mono" });
+      const row = (title, about, ...controls) =>
+        h(
+          ".fs-offer",
+          {},
+          h("b", {}, title),
+          h("span.fs-note", {}, about),
+          h("span.fs-group", {}, controls),
+        );
       const stem = program.file_stem;
       return [
         view?.source != null &&
-          row("This kernel", "One file that nvcc and NVRTC compile as it stands.", copyButton("Copy the kernel", () => view.source), save(`${launch.name}.cu`, view.source)),
-        abilities?.formats?.map(([format, about]) => row(`Export: ${format}`, about, fetched(`${stem}-${format}.zip`, "archive", { format }))),
-        live && row("This explorer", "One page that works offline, with the same linking and stepping.", fetched(`${stem}.html`, "page")),
+          row(
+            "This kernel",
+            "One file that nvcc and NVRTC compile as it stands.",
+            copyButton("Copy the kernel", () => view.source),
+            save(`${launch.name}.cu`, view.source),
+          ),
+        abilities?.formats?.map(([format, about]) =>
+          row(`Export: ${format}`, about, fetched(`${stem}-${format}.zip`, "archive", { format })),
+        ),
+        live &&
+          row(
+            "This explorer",
+            "One page that works offline, with the same linking and stepping.",
+            fetched(`${stem}.html`, "page"),
+          ),
         row("Graph", "The fused graph as a drawing.", save(`${stem}.svg`, graph?.svg)),
-        live && row("Timings", timed ? "By variant, and by kernel." : "Run the timings under Measure first.", save(`${stem}-timings.csv`, timed?.variants_csv), save(`${stem}-kernels.csv`, timed?.kernels_csv)),
+        live &&
+          row(
+            "Timings",
+            timed ? "By variant, and by kernel." : "Run the timings under Measure first.",
+            save(`${stem}-timings.csv`, timed?.variants_csv),
+            save(`${stem}-kernels.csv`, timed?.kernels_csv),
+          ),
         h("section.fs-pane", { "data-pane": "recipe" }, recipePane(program)),
       ];
     });

@@ -14,13 +14,27 @@ export class FusionTab {
     this.session = session;
     this.edges = region(".fs-scroll");
     this.heading = region("header");
-    this.change = region(".fs-code.fs-scroll", { tabindex: 0, role: "group", "aria-label": "Changed lines" });
+    this.change = region(".fs-code.fs-scroll", {
+      tabindex: 0,
+      role: "group",
+      "aria-label": "Changed lines",
+    });
     this.recipe = region("section.fs-pane", { "data-pane": "recipe" });
     this.element = h(
       ".fs-panes.fs-fusion",
       {},
-      h("section.fs-pane", { "data-pane": "edges" }, h("header", {}, h("h3", {}, "Edges"), h("span.fs-note", {}, "those between kernels first")), this.edges),
-      h(".fs-column", {}, h("section.fs-pane", { "data-pane": "change" }, this.heading, this.change), this.recipe),
+      h(
+        "section.fs-pane",
+        { "data-pane": "edges" },
+        h("header", {}, h("h3", {}, "Edges"), h("span.fs-note", {}, "those between kernels first")),
+        this.edges,
+      ),
+      h(
+        ".fs-column",
+        {},
+        h("section.fs-pane", { "data-pane": "change" }, this.heading, this.change),
+        this.recipe,
+      ),
     );
   }
 
@@ -28,28 +42,49 @@ export class FusionTab {
     const { session } = this;
     const { program, state, launch } = session;
     const decisions = session.view("decisions");
-    this.edges.show([decisions, this.#shown], () => (decisions?.rows ? this.#edges(decisions.rows) : placeholder(decisions, "Loading…")));
+    this.edges.show([decisions, this.#shown], () =>
+      decisions?.rows ? this.#edges(decisions.rows) : placeholder(decisions, "Loading…"),
+    );
     const difference = state.before && launch && session.view(`difference/${session.kernel}`);
-    this.heading.show([state], () => [h("h3", {}, "Last change"), h("span.fs-note", {}, state.undo)]);
+    this.heading.show([state], () => [
+      h("h3", {}, "Last change"),
+      h("span.fs-note", {}, state.undo),
+    ]);
     this.change.show([state, difference], () => {
-      if (!state.before) return placeholder(null, "Cut an edge, or change the target, the precision or a kernel's threads. The lines that change appear here.");
-      if (!difference?.rows?.length) return placeholder(difference, difference ? `${launch.name} is as it was.` : "");
-      return difference.rows.map((row) => (row ? codeLine({ sign: row[0].trim() || null, number: row[1], html: row[2] }) : h("hr")));
+      if (!state.before)
+        return placeholder(
+          null,
+          "Cut an edge, or change the target, the precision or a kernel's threads. The lines that change appear here.",
+        );
+      if (!difference?.rows?.length)
+        return placeholder(difference, difference ? `${launch.name} is as it was.` : "");
+      return difference.rows.map((row) =>
+        row ? codeLine({ sign: row[0].trim() || null, number: row[1], html: row[2] }) : h("hr"),
+      );
     });
     this.recipe.show([program], () => recipePane(program));
   }
 
   #edges(rows) {
     const { session } = this;
-    if (!rows.length) return placeholder(null, "No op uses another op's result, so there is nothing to fuse.");
+    if (!rows.length)
+      return placeholder(null, "No op uses another op's result, so there is nothing to fuse.");
     const edge = (decision) => {
       const verb = session.verb(decision);
       const { producer, consumer, fused, bytes, reason } = decision;
-      const label = { "aria-label": `${verb} ${producer} → ${consumer}`, "data-id": `${producer} → ${consumer}` };
+      const label = {
+        "aria-label": `${verb} ${producer} → ${consumer}`,
+        "data-id": `${producer} → ${consumer}`,
+      };
       return h(
         ".fs-decision",
         { "data-fused": String(fused) },
-        h(".fs-heading", {}, edgeEnds(session, decision), h("span.fs-grow", {}, fused ? `fused, ${size(bytes)}` : `${size(bytes)} through memory`)),
+        h(
+          ".fs-heading",
+          {},
+          edgeEnds(session, decision),
+          h("span.fs-grow", {}, fused ? `fused, ${size(bytes)}` : `${size(bytes)} through memory`),
+        ),
         h("p", {}, reason),
         verb && button(verb, () => session.ask("cut", { name: producer }), label),
       );
@@ -60,13 +95,23 @@ export class FusionTab {
     };
     const sorted = [...rows].sort((a, b) => a.fused - b.fused);
     const left = rows.length - this.#shown;
-    return [sorted.slice(0, this.#shown).map(edge), left > 0 && h("p.fs-empty", {}, button(`Show more (${whole(left)} left)`, more, { "data-id": "more" }))];
+    return [
+      sorted.slice(0, this.#shown).map(edge),
+      left > 0 &&
+        h("p.fs-empty", {}, button(`Show more (${whole(left)} left)`, more, { "data-id": "more" })),
+    ];
   }
 }
 
 export function recipePane(program) {
   return [
-    h("header", {}, h("h3", {}, "In Python"), h("span.fs-note", {}, "gives this program"), copyButton("Copy the call", () => program.recipe)),
+    h(
+      "header",
+      {},
+      h("h3", {}, "In Python"),
+      h("span.fs-note", {}, "gives this program"),
+      copyButton("Copy the call", () => program.recipe),
+    ),
     h("pre.fs-scroll.fs-recipe", { tabindex: 0 }, program.recipe),
   ];
 }

@@ -15,16 +15,34 @@ export class MeasureTab {
 
   constructor(session) {
     this.session = session;
-    this.controls = [["benchmark", "Run the timings"], ["check", "Check"], ["tune", "Tune"]].map((job) => jobControl(session, ...job));
-    [this.timing, this.kernels, this.roofline, this.errors, this.tuning] = Array.from({ length: 5 }, () => region("div"));
-    const section = (title, control, content) => h("section", { "data-section": title }, h("header", {}, h("h3", {}, title), control), content);
+    this.controls = [
+      ["benchmark", "Run the timings"],
+      ["check", "Check"],
+      ["tune", "Tune"],
+    ].map((job) => jobControl(session, ...job));
+    [this.timing, this.kernels, this.roofline, this.errors, this.tuning] = Array.from(
+      { length: 5 },
+      () => region("div"),
+    );
+    const section = (title, control, content) =>
+      h(
+        "section",
+        { "data-section": title },
+        h("header", {}, h("h3", {}, title), control),
+        content,
+      );
     const [benchmark, check, tune] = this.controls;
     this.element = h(
       ".fs-sheet.fs-scroll",
       {},
       section("Time", benchmark, this.timing),
       section("Kernels", null, this.kernels),
-      h(".fs-pair", {}, section("Roofline", null, this.roofline), section("Errors against float64", check, this.errors)),
+      h(
+        ".fs-pair",
+        {},
+        section("Roofline", null, this.roofline),
+        section("Errors against float64", check, this.errors),
+      ),
       session.live && section("Tuning", tune, this.tuning),
     );
   }
@@ -32,13 +50,23 @@ export class MeasureTab {
   refresh() {
     const { session } = this;
     const { program, jobs } = session;
-    const [timed, checked, tuned] = [jobs.benchmark, jobs.check, jobs.tune].map((job) => job?.result);
+    const [timed, checked, tuned] = [jobs.benchmark, jobs.check, jobs.tune].map(
+      (job) => job?.result,
+    );
     for (const control of this.controls) control.refresh();
     const [estimates, unfused] = [session.view("estimates"), session.view("unfused")];
-    const resources = program.kernels.slice(0, this.#shown).map((each, k) => (each.library ? null : session.view(`resources/${k}`)));
+    const resources = program.kernels
+      .slice(0, this.#shown)
+      .map((each, k) => (each.library ? null : session.view(`resources/${k}`)));
     const status = jobs.benchmark?.status;
-    this.timing.show([estimates, unfused, status], () => estimates && this.#timing(timed, estimates, unfused));
-    this.kernels.show([estimates, status, ...resources], () => estimates && this.#kernels(timed, estimates, resources));
+    this.timing.show(
+      [estimates, unfused, status],
+      () => estimates && this.#timing(timed, estimates, unfused),
+    );
+    this.kernels.show(
+      [estimates, status, ...resources],
+      () => estimates && this.#kernels(timed, estimates, resources),
+    );
     this.roofline.show([estimates, status], () => estimates && this.#roofline(timed, estimates));
     this.errors.show([program, jobs.check?.status], () => this.#errors(checked));
     this.tuning.show([program, jobs.tune?.status], () => this.#tuning(tuned));
@@ -47,28 +75,65 @@ export class MeasureTab {
   // Before a run, the counted and estimated columns are already known.
   #timing(timed, estimates, unfused) {
     const { program, live } = this.session;
-    const fused = { launches: program.kernels.length, bytes: program.bytes, estimated_gpu_ms: estimates.total };
-    const rows = timed?.variants ?? [{ variant: "fused", ...fused }, { variant: "unfused", ...unfused }];
+    const fused = {
+      launches: program.kernels.length,
+      bytes: program.bytes,
+      estimated_gpu_ms: estimates.total,
+    };
+    const rows = timed?.variants ?? [
+      { variant: "fused", ...fused },
+      { variant: "unfused", ...unfused },
+    ];
     const bar = (kind, name, row, text) => {
       const most = Math.max(...rows.map((each) => each[name] ?? 0));
-      return h(".fs-meter", {}, h("span", {}, text), h("div", {}, row[name] != null && h(`.fs-${kind}`, { style: `width: ${(100 * row[name]) / most}%` })));
+      return h(
+        ".fs-meter",
+        {},
+        h("span", {}, text),
+        h(
+          "div",
+          {},
+          row[name] != null && h(`.fs-${kind}`, { style: `width: ${(100 * row[name]) / most}%` }),
+        ),
+      );
     };
-    const measured = (row) => (row.median_ms == null ? "–" : [h("b", {}, duration(row.median_ms)), h("small", {}, ` ±${duration(row.iqr_ms / 2)}`)]);
+    const measured = (row) =>
+      row.median_ms == null
+        ? "–"
+        : [h("b", {}, duration(row.median_ms)), h("small", {}, ` ±${duration(row.iqr_ms / 2)}`)];
     const notes = new Map();
-    for (const row of rows.filter((each) => each.note)) notes.set(row.note, [...(notes.get(row.note) ?? []), row.variant]);
+    for (const row of rows.filter((each) => each.note))
+      notes.set(row.note, [...(notes.get(row.note) ?? []), row.variant]);
     return [
       table(
-        ["", right("Launches"), right("Moved"), [timed ? `Measured on the ${timed.on_gpu ? "GPU" : "CPU"}` : "Measured", "fs-wide"], right("Speedup"), [`Estimated for ${program.options.target}`, "fs-wide"]],
+        [
+          "",
+          right("Launches"),
+          right("Moved"),
+          [timed ? `Measured on the ${timed.on_gpu ? "GPU" : "CPU"}` : "Measured", "fs-wide"],
+          right("Speedup"),
+          [`Estimated for ${program.options.target}`, "fs-wide"],
+        ],
         rows.map((row) => [
           h("b", {}, row.variant),
           whole(row.launches),
           size(row.bytes),
-          bar("measured", "median_ms", row, timed ? measured(row) : h("span.fs-note", {}, live ? "not run yet" : "–")),
+          bar(
+            "measured",
+            "median_ms",
+            row,
+            timed ? measured(row) : h("span.fs-note", {}, live ? "not run yet" : "–"),
+          ),
           times(row.speedup),
           bar("estimated", "estimated_gpu_ms", row, estimate(row.estimated_gpu_ms)),
         ]),
       ),
-      h("p.fs-note", {}, timed && `Measured on ${rows[0].device}: the median, ± half the interquartile range. `, "Estimates come from counted bytes and flops at the data sheet's peaks."),
+      h(
+        "p.fs-note",
+        {},
+        timed && `Measured on ${rows[0].device}: the median, ± half the interquartile range. `,
+        "Estimates come from counted bytes and flops at the data sheet's peaks.",
+      ),
       [...notes].map(([note, variants]) => h("p.fs-note", {}, `${variants.join(", ")}: ${note}`)),
     ];
   }
@@ -77,7 +142,9 @@ export class MeasureTab {
     const { session } = this;
     const { kernels } = session.program;
     const row = (compiled, k) => [
-      button(kernels[k].name, () => session.set({ tab: "Explore", kernel: k, step: null }), { class: "fs-link fs-mono" }),
+      button(kernels[k].name, () => session.set({ tab: "Explore", kernel: k, step: null }), {
+        class: "fs-link fs-mono",
+      }),
       size(kernels[k].bytes),
       amount(kernels[k].flops),
       whole(compiled?.registers),
@@ -92,7 +159,16 @@ export class MeasureTab {
       this.refresh();
     };
     const measured = timed ? `Measured, ${timed.on_gpu ? "GPU" : "CPU"}` : "Measured";
-    const headings = ["Moved", "Flops", "Registers", "Occupancy", "Local", "Shared", measured, `Estimated, ${session.program.options.target}`];
+    const headings = [
+      "Moved",
+      "Flops",
+      "Registers",
+      "Occupancy",
+      "Local",
+      "Shared",
+      measured,
+      `Estimated, ${session.program.options.target}`,
+    ];
     const left = kernels.length - resources.length;
     return [
       table(["", ...headings.map(right)], resources.map(row)),
@@ -103,31 +179,70 @@ export class MeasureTab {
 
   #roofline(timed, estimates) {
     const { program } = this.session;
-    if (!estimates.roofs) return h("p.fs-note", {}, "The cpu target has no data sheet. Choose a GPU target for a roofline.");
+    if (!estimates.roofs)
+      return h(
+        "p.fs-note",
+        {},
+        "The cpu target has no data sheet. Choose a GPU target for a roofline.",
+      );
     const onTarget = timed?.on_gpu && timed.variants[0].device === program.options.target;
     const kernels = program.kernels.map((each, k) => ({
       ...each,
-      label: program.kernels.length > 1 ? String(k) : each.name,
       estimated_ms: estimates.kernels[k],
       measured_ms: onTarget ? timed.kernels[k].median_ms : null,
     }));
-    return [roofline(estimates.roofs, kernels), h("p.fs-note", {}, `○ estimated for ${program.options.target}`, onTarget && "  ● measured")];
+    return [
+      roofline(estimates.roofs, kernels),
+      h(
+        "p.fs-note",
+        {},
+        `○ a kernel, estimated for ${program.options.target}`,
+        onTarget && "  ● measured",
+      ),
+    ];
   }
 
   #errors(checked) {
-    if (!checked) return h("p.fs-note", {}, this.session.live ? "Runs the kernels under checks, and compares each output with a float64 result." : "A saved page runs nothing. Open the program in a notebook to check and time it.");
-    const row = (each) => [[each.ok ? "✓ " : "✗ ", h("code", {}, each.output)], cell(each.max_error), cell(each.reference_error), cell(each.scale)];
+    if (!checked)
+      return h(
+        "p.fs-note",
+        {},
+        this.session.live
+          ? "Runs the kernels under checks, and compares each output with a float64 result."
+          : "A saved page runs nothing. Open the program in a notebook to check and time it.",
+      );
+    const row = (each) => [
+      [each.ok ? "✓ " : "✗ ", h("code", {}, each.output)],
+      cell(each.max_error),
+      cell(each.reference_error),
+      cell(each.scale),
+    ];
     const place = ({ kernel, line }) => (line == null ? kernel : `${kernel}, line ${line}`);
     return [
       h("p", {}, verdict(checked), h("span.fs-note", {}, ` on ${checked.device}`)),
-      table(["", right("Largest error"), right("Reference's"), right("Scale")], checked.rows.map(row)),
-      h("ul.fs-faults", {}, checked.findings.map((each) => h("li", {}, `${place(each)}: ${each.message}`))),
-      [...checked.rows.filter((each) => each.note).map((each) => `${each.output}: ${each.note}`), ...checked.notes].map((note) => h("p.fs-note", {}, note)),
+      table(
+        ["", right("Largest error"), right("Reference's"), right("Scale")],
+        checked.rows.map(row),
+      ),
+      h(
+        "ul.fs-faults",
+        {},
+        checked.findings.map((each) => h("li", {}, `${place(each)}: ${each.message}`)),
+      ),
+      [
+        ...checked.rows.filter((each) => each.note).map((each) => `${each.output}: ${each.note}`),
+        ...checked.notes,
+      ].map((note) => h("p.fs-note", {}, note)),
     ];
   }
 
   #tuning(tuned) {
-    if (!tuned) return h("p.fs-note", {}, "Times other schedules for each kernel on this machine, and keeps the quickest that is right.");
+    if (!tuned)
+      return h(
+        "p.fs-note",
+        {},
+        "Times other schedules for each kernel on this machine, and keeps the quickest that is right.",
+      );
     return h("p", {}, tuned.summary);
   }
 }

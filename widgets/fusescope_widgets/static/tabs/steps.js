@@ -15,7 +15,8 @@ export class StepsTab {
     const { session } = this;
     const view = session.launch && session.view(`kernel/${session.kernel}`);
     this.element.show([view], () => {
-      if (!view?.steps) return placeholder(view, session.launch ? "Loading…" : "There are no kernels.");
+      if (!view?.steps)
+        return placeholder(view, session.launch ? "Loading…" : "There are no kernels.");
       const lines = kernelLines(session, view);
       const next = session.program.kernels[session.kernel + 1];
       const onward = () => {
@@ -38,9 +39,21 @@ export class StepsTab {
     return h(
       ".fs-step",
       {},
-      button(String(position + 1), show, { class: "fs-link", "aria-label": `Show step ${position + 1} in place` }),
-      h("div", {}, h(".fs-heading", {}, opChip(session, step.node, step.title), stepFacts(step)), h("p", {}, step.why)),
-      h(".fs-code", {}, elements.length ? foldedLines(elements, folds) : h("p.fs-note", {}, "No code")),
+      button(String(position + 1), show, {
+        class: "fs-link",
+        "aria-label": `Show step ${position + 1} in place`,
+      }),
+      h(
+        "div",
+        {},
+        h(".fs-heading", {}, opChip(session, step.node, step.title), stepFacts(step)),
+        h("p", {}, step.why),
+      ),
+      h(
+        ".fs-code",
+        {},
+        elements.length ? foldedLines(elements, folds) : h("p.fs-note", {}, "No code"),
+      ),
     );
   }
 }

@@ -1,0 +1,174 @@
+"""The controller, driven by the messages that the page sends."""
+
+import io
+import json
+import queue
+import threading
+import zipfile
+
+import numpy as np
+import pytest
+
+import fusescope as fs
+from fusescope.export import FORMATS
+from fusescope.interactive import tasks
+from views.programs import ROWS, compiled, softmax
+
+
+class Page:
+    def __init__(self, program):
+        self.widget = fs.explore(program)
+        self._replies = queue.Queue()
+        self.widget.send = lambda content, buffers=None: self._replies.put((content, buffers))
+
+    def ask(self, action, **details):
+        message = {"id": 0, "revision": self.widget._state["revision"], "action": action}
+        self.widget._handle_custom_msg(message | details, [])
+        content, buffers = self._replies.get(timeout=120)
+        json.dumps([content, self.widget._state], allow_nan=False)
+        return buffers[0] if buffers else content["answer"]
+
+    def finished(self, job):
+        self.widget._now.jobs[job].thread.join(120)
+        json.dumps(self.widget._jobs, allow_nan=False)
+        return self.widget._jobs["jobs"][job]
+
+    def run(self, job):
+        self.ask("start", job=job)
+        return self.finished(job)
+
+
+@pytest.fixture
+def page():
+    return Page(compiled())
+
+
+@pytest.fixture
+def stalled(monkeypatch):
+    """Makes the benchmark report for ever, and gives an event that is set once it has begun."""
+    begun = threading.Event()
+
+    def endless(build, report):
+        while True:
+            report(1, 4, "Working")
+            begun.set()
+            threading.Event().wait(0.01)
+
+    monkeypatch.setitem(tasks.TASKS, "benchmark", endless)
+    return begun
+
+
+def test_the_widget_holds_the_program_that_it_was_given():
+    program = compiled()
+    assert fs.explore(program).program is program
+    assert fs.explore(softmax, ROWS, fuse=False).program.kernels[4].name == "softmax_4"
+
+
+def test_undo_and_redo_walk_the_history(page):
+    first = page.widget.program
+    page.ask("cut", name="e")
+    second = page.widget.program
+    assert len(second.kernels) == 2
+    assert page.widget._state["before"]["launches"] == 1
+    for action, expected in [("undo", first), ("undo", first), ("redo", second), ("undo", first)]:
+        page.ask(action)
+        assert page.widget.program is expected
+    page.ask("option", name="target", value="t4")
+    assert page.widget._state["redo"] is None
+
+
+def test_a_refusal_changes_nothing(page):
+    program = page.widget.program
+    answer = page.ask("schedule", kernel="softmax_0", name="threads", value=33)
+    assert "whole warps" in answer["error"]
+    assert page.widget.program is program and page.widget._state["undo"] is None
+
+
+def test_a_message_about_an_earlier_program_is_refused(page):
+    page.ask("cut", name="e")
+    answer = page.ask("edit", revision=0, kernel="softmax_0", source="", grid="1", block="1")
+    assert "changed in the meantime" in answer["error"]
+    assert page.widget.program.kernels[0].source
+
+
+def test_a_check_belongs_to_its_program_and_comes_back_with_undo(page):
+    assert page.run("check")["result"]["ok"]
+    page.ask("cut", name="e")
+    assert page.widget._jobs["jobs"] == {}
+    page.ask("undo")
+    assert page.widget._jobs["jobs"]["check"]["result"]["ok"]
+
+
+def test_an_edit_is_checked_and_becomes_the_program():
+    page = Page(compiled(lambda x: x * 3))
+    (kernel,) = page.widget.program.kernels
+    geometry = {"grid": str(kernel.grid), "block": str(kernel.block)}
+    page.ask("edit", kernel=kernel.name, source=kernel.source.replace("3.0f", "4.0f"), **geometry)
+    assert not page.finished("check")["result"]["ok"]
+    np.testing.assert_array_equal(page.widget.program(ROWS), ROWS * 4)
+    assert page.ask("option", name="target", value="cpu")["edits"]
+    page.ask("revert", kernel=kernel.name)
+    assert page.widget.program.kernels[0].source == kernel.source
+
+
+def test_timing_an_edit_gives_no_time_that_was_not_measured():
+    program = compiled(lambda x: x * 3)
+    (kernel,) = program.kernels
+    page = Page(program.edit(kernel.name, kernel.source + "// mine\n"))
+    times = page.run("race")["result"][kernel.name]
+    assert times["original"] > 0
+    assert (times["edited"] is not None) == page.ask("view", key="abilities")["on_gpu"]
+
+
+def test_a_job_reports_progress_leaves_views_usable_and_can_be_cancelled(page, stalled):
+    page.ask("start", job="benchmark")
+    assert stalled.wait(120)
+    assert page.widget._jobs["jobs"]["benchmark"]["progress"] == 0.25
+    assert page.ask("view", key="comparison/0")["count"] == 5
+    page.ask("cancel", job="benchmark")
+    assert page.finished("benchmark")["status"] == "cancelled"
+    assert not page.widget._now.jobs["benchmark"].thread.is_alive()
+
+
+def test_a_change_stops_the_jobs_of_the_program_before(page, stalled):
+    page.ask("start", job="benchmark")
+    assert stalled.wait(120)
+    thread = page.widget._now.jobs["benchmark"].thread
+    page.ask("cut", name="e")
+    thread.join(120)
+    assert not thread.is_alive() and page.widget._jobs["jobs"] == {}
+
+
+def test_without_a_compiler_a_job_fails_with_the_cause(page, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setenv("FUSESCOPE_EMULATE", "1")
+    for job in ("check", "benchmark"):
+        state = page.run(job)
+        assert state["status"] == "failed" and "no-such-compiler" in state["text"]
+    assert page.ask("view", key="kernel/0")["lines"]
+
+
+def test_only_small_programs_are_checked_unasked():
+    assert fs.explore(softmax, fs.spec((4096, 1024)))._state["check_at_once"]
+    assert not fs.explore(softmax, fs.spec((32768, 4096)))._state["check_at_once"]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_an_archive_holds_what_export_writes(page, format, tmp_path):
+    archive = zipfile.ZipFile(io.BytesIO(page.ask("archive", format=format)))
+    for path in page.widget.program.export(tmp_path / "out", format):
+        assert archive.read(path.relative_to(tmp_path / "out").as_posix()) == path.read_bytes()
+
+
+def test_viewers_without_widgets_get_a_static_view(page):
+    data, _ = page.widget._repr_mimebundle_()
+    assert "application/vnd.jupyter.widget-view+json" in data
+    assert "<svg" in data["text/html"] and "expf" in data["text/html"]
+
+
+def test_a_page_is_refused_where_it_cannot_be_written(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(fs.FusescopeError, match="is a folder"):
+        compiled().to_html(tmp_path)
+    with pytest.raises(fs.FusescopeError, match="Cannot write"):
+        compiled().to_html(tmp_path / "file" / "page.html")

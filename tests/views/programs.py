@@ -1,0 +1,50 @@
+"""Small programs that the tests of the views, the controller and the browser share."""
+
+from dataclasses import replace
+
+import numpy as np
+
+import fusescope as fs
+from fusescope.ir.naming import name_nodes
+from fusescope.pipeline import compile_graph
+
+MARKUP = "<img src=x onerror=\"console.error('injected')\"></script>"
+DOT = '"; }'
+ROWS = np.random.default_rng(0).standard_normal((64, 256), dtype=np.float32)
+
+
+def softmax(x):
+    e = np.exp(x - x.max(axis=-1, keepdims=True))
+    return e / e.sum(axis=-1, keepdims=True)
+
+
+def centred_twice(x):
+    """Two kernels: the rows' totals need the totals of every column."""
+    columns = x.sum(axis=0)
+    y = (x - columns) * 0.5
+    return y - y.sum(axis=1, keepdims=True)
+
+
+def chain(ops):
+    """Four ops and a reduction, over and over, along alternating axes."""
+
+    def layers(x, bias):
+        for layer in range(ops // 5):
+            z = np.tanh(x * 1.01 + bias)
+            x = z - z.sum(axis=layer % 2, keepdims=True)
+        return x
+
+    return fs.compile(layers, fs.spec((64, 128)), fs.spec((128,)), target="h100")
+
+
+def compiled(function=softmax, x=ROWS, **options):
+    return fs.compile(function, x, **{"target": "h100", **options})
+
+
+def hostile(listings=True):
+    """Softmax with names that a model file could carry."""
+    build = compiled()._build
+    graph = replace(name_nodes(build.capture.graph, {"e": MARKUP, "sub": DOT}), name=MARKUP)
+    capture = replace(build.capture, graph=graph, listings=build.capture.listings * listings)
+    compilation = compile_graph(graph, build.options)
+    return fs.Program(replace(build, capture=capture, compilation=compilation))
