@@ -9,8 +9,7 @@ import pytest
 
 from fusescope.errors import MissingToolError
 from fusescope.runtime import cache, load, sanitize, survey
-from fusescope.runtime.toolchain import build_kernel, find_compiler
-from runtime.kernels import gather_plan, kernel, launch_of
+from runtime.kernels import gather_plan
 
 PICKS = np.zeros(64, np.int32)
 
@@ -60,18 +59,6 @@ def test_without_cupy_kernels_run_and_inspecting_says_what_to_install():
     assert result.stdout == "None 11.0\n"
     assert "MissingToolError" in result.stderr
     assert "fusescope[cuda13]" in result.stderr
-
-
-def test_kernels_that_differ_in_name_and_comments_compile_once():
-    def built(source, name="k", **more):
-        launch = launch_of(source, {"x": "read", "out": "write"}, name=name, **more)
-        return build_kernel(find_compiler(), launch, "cpu")
-
-    source = kernel("*out = *x; // a copy")
-    assert built(source) == built(source.replace(" k(", " twin(").replace("a copy", "it"), "twin")
-    assert built(source) == built("\ufeff" + source.replace("\n", "\r\n"))
-    assert built(source) != built(source.replace("*x;", "-*x;"))
-    assert built(source) != built(source, flags=("--fmad=true",))
 
 
 def test_the_cache_keeps_only_finished_files_and_drops_the_stalest(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 from fusescope.runtime.executable import Bound, Executable
 from fusescope.runtime.faults import Finding
 from fusescope.runtime.gpu import present_target
+from fusescope.runtime.host import precompile
 from fusescope.runtime.inspection import Inspection, inspect
 from fusescope.runtime.loading import load
 from fusescope.runtime.sanitizer import sanitize
@@ -18,6 +19,7 @@ __all__ = [
     "Tool",
     "inspect",
     "load",
+    "precompile",
     "present_target",
     "sanitize",
     "survey",

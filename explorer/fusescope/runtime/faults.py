@@ -19,6 +19,7 @@ KERNEL_FILE = "kernel.cu"  # what compilers are told that the source is called
 MAX_BLOCK = (1024, 1024, 64)
 POINTER_BYTES = 8
 
+_BOUNDS = re.compile(r"__launch_bounds__\s*\(\s*(\d+)\s*[,)][^;{(]*?\b(\w+)\s*\(")
 _COMMENT_OR_LITERAL = re.compile(
     r"""(//(?:\\\n|[^\n])*|/\*.*?\*/)|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.DOTALL
 )
@@ -73,12 +74,13 @@ def check_launch(launch: Launch) -> None:
             f"{MAX_PARAMETER_BYTES // POINTER_BYTES} pointers, not {len(launch.arguments)}.",
         )
     code = without_comments(source_of(launch))
-    name = re.escape(launch.name)
-    if not re.search(rf"\b{name}\s*\(", code) or not re.search(r'\bextern\s*"C"', code):
+    if launch.name not in re.findall(r"\b(\w+)\s*\(", code) or not re.search(
+        r'\bextern\s*"C"', code
+    ):
         raise kernel_error(
             launch, f'The source must define `extern "C" __global__ void {launch.name}(...)`.'
         )
-    bounds = re.search(rf"__launch_bounds__\s*\(\s*(\d+)\s*[,)][^;{{]*\b{name}\s*\(", code)
+    bounds = next((each for each in _BOUNDS.finditer(code) if each[2] == launch.name), None)
     if bounds and threads > int(bounds[1]):
         raise kernel_error(
             launch,

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +20,13 @@ import numpy as np
 from fusescope.errors import KernelError
 from fusescope.ir.dtypes import Array
 from fusescope.plan import Launch, Plan
+from fusescope.runtime.batches import build_all
 from fusescope.runtime.executable import slots_of, to_numpy
 from fusescope.runtime.faults import check_launch, check_shared_memory, kernel_error
-from fusescope.runtime.progress import Progress, compile_all
+from fusescope.runtime.progress import Progress
 from fusescope.runtime.toolchain import Build, Compiler, build_kernel, build_native, find_compiler
+from fusescope.runtime.units import ALONE
+from fusescope.targets import Target
 
 CACHE_LINE = 64
 POISON = 0xFF  # a NaN in every floating-point dtype
@@ -80,24 +83,30 @@ def emulator_library(compiler: Compiler) -> ctypes.CDLL:
     return _open_library(build_native(compiler, "emulator.cpp", flags, "-U_FORTIFY_SOURCE"))
 
 
+class _Loaded:
+    """A library of kernels, which is unloaded with the last of them: a process can map only so
+    many, and a long session compiles thousands."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.library = path, _open_library(path)
+        weakref.finalize(self, _ctypes.dlclose, self.library._handle).atexit = False
+
+
 class HostKernel:
     """A launch, compiled and loaded. It runs over a table of the plan's buffer addresses."""
 
-    def __init__(self, plan: Plan, launch: Launch, slots: dict[str, int], build: Build) -> None:
-        check_launch(launch)
+    def __init__(
+        self, launch: Launch, slots: dict[str, int], build: Build, loaded: _Loaded, symbol: str
+    ) -> None:
         compiler = find_compiler()
-        self.launch = launch
-        self.path = build_kernel(compiler, launch, build)
+        self.launch, self.path, self._loaded = launch, loaded.path, loaded
         self._emulated = build != "cpu"
         self.runtime = emulator_library(compiler) if self._emulated else blocks_library(compiler)
-        library = _open_library(self.path)
-        # A process can map only so many libraries, and a long session compiles thousands.
-        weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
-        entry = library["fusescope_describe" if self._emulated else "fusescope_run_block"]
+        entry = ctypes.addressof(ctypes.c_char.in_dll(loaded.library, symbol))
         places = [slots[argument.buffer] for argument in launch.arguments]
         self.job = ctypes.pointer(
             Job(
-                ctypes.cast(entry, ctypes.c_void_p),
+                entry,
                 tuple(launch.grid),
                 tuple(launch.block),
                 launch.shared_bytes,
@@ -105,8 +114,10 @@ class HostKernel:
                 (ctypes.c_int * len(places))(*places),
             )
         )
+
+    def check_shared_memory(self, target: Target) -> None:
         if self._emulated:
-            check_shared_memory(launch, plan.target, self.runtime.static_shared_bytes(self.job))
+            check_shared_memory(self.launch, target, self.runtime.static_shared_bytes(self.job))
 
     def __call__(self, table: Any) -> None:
         if self._emulated:
@@ -134,6 +145,31 @@ def build_of(plan: Plan, launch: Launch) -> Build:
     """An edited kernel may use any of CUDA, so even a CPU plan emulates it."""
     alone = math.prod(launch.block) == 1 and not launch.shared_bytes
     return "cpu" if alone and not plan.target.is_gpu and not launch.edited else "emulator"
+
+
+def load_kernels(plan: Plan, requests: Sequence[tuple[Launch, Build]]) -> list[HostKernel]:
+    if not requests:
+        return []  # which needs no compiler
+    for launch, _ in requests:
+        check_launch(launch)
+    compiler, slots, load = find_compiler(), slots_of(plan), functools.cache(_Loaded)
+    kernels = []
+    for (launch, build), built in zip(requests, build_all(compiler, requests), strict=True):
+        kernel = HostKernel(launch, slots, build, load(built.path), built.symbol)
+        try:
+            kernel.check_shared_memory(plan.target)
+        except KernelError:  # its whole batch was measured, so the others may be to blame
+            alone = load(build_kernel(compiler, launch, build))
+            kernel = HostKernel(launch, slots, build, alone, ALONE)
+            kernel.check_shared_memory(plan.target)
+        kernels.append(kernel)
+    return kernels
+
+
+def precompile(plans: Iterable[Plan]) -> None:
+    """Fills the cache for many plans at once, which is quicker than one plan after another."""
+    requests = [(each, build_of(plan, each)) for plan in plans for each in plan.launches]
+    build_all(find_compiler(), [request for request in requests if request[0].source])
 
 
 def aligned_bytes(count: int) -> Array:
@@ -171,10 +207,7 @@ class Host:
         self._poisons = poisons
 
     def compile(self, plan: Plan) -> list[HostKernel]:
-        slots = slots_of(plan)
-        return compile_all(
-            lambda launch: HostKernel(plan, launch, slots, build_of(plan, launch)), plan.launches
-        )
+        return load_kernels(plan, [(launch, build_of(plan, launch)) for launch in plan.launches])
 
     def free_memory(self) -> int:
         find_compiler()  # where there is none, as on Windows, that is the thing to say

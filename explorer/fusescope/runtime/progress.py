@@ -37,12 +37,14 @@ class Progress:
             self._bar.close()
 
 
-def compile_all(build: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def compile_all(
+    build: Callable[[Item], Result], items: Sequence[Item], unit: str = "kernel"
+) -> list[Result]:
     """Builds on all cores. An error or an interrupt drops the builds that have not begun."""
     pool = ThreadPoolExecutor(os.cpu_count())
     results: list[Result] = []
     try:
-        with Progress("Compiling", len(items), "kernel") as progress:
+        with Progress("Compiling", len(items), unit) as progress:
             for result in pool.map(build, items):
                 results.append(result)
                 progress.reach(len(results))

@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 import shutil
-import string
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -17,15 +16,9 @@ from typing import Literal
 from fusescope.errors import MissingToolError
 from fusescope.plan import Launch
 from fusescope.runtime.cache import cached
-from fusescope.runtime.faults import (
-    KERNEL_FILE,
-    kernel_error,
-    source_of,
-    without_comments,
-    wrong_parameters,
-)
+from fusescope.runtime.faults import KERNEL_FILE, kernel_error, wrong_parameters
+from fusescope.runtime.units import INCLUDE, unit_of_one
 
-INCLUDE = Path(__file__).with_name("include")
 NATIVE = Path(__file__).with_name("native")
 
 Build = Literal["cpu", "emulator", "watched"]
@@ -49,10 +42,6 @@ _WATCHED_BY_CLANG = (
 )
 _SYSTEM_LIBRARIES = "-lSystem" if sys.platform == "darwin" else "-lm -lc -lgcc -Wl,-z,defs"
 
-_DYNAMIC_SHARED = re.compile(
-    r"\b(?:extern\s+__shared__|__shared__\s+extern)\s+(?:(?:__align__|alignas)\s*\(.*?\)\s)?"
-    r"(?P<type>[^;\[]+?)\b(?P<name>\w+)\s*\[\s*\]"
-)
 _DEREFERENCED_CAST = re.compile(
     r"\* *(?:reinterpret_cast<([^;()\n]+?\*)>|\(((?:const )?\w+(?:<[^;()\n]*>)? ?\*)\))"
 )
@@ -101,9 +90,11 @@ def _find_compiler(chosen: str, path: str) -> Compiler:
 
 
 @functools.cache
-def _own_sources() -> str:
-    files = sorted([*INCLUDE.iterdir(), *NATIVE.iterdir()])
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+def identity(compiler: Compiler) -> str:
+    """A digest of all that goes into a library besides its text and flags."""
+    files = [path.read_text() for path in sorted([*INCLUDE.iterdir(), *NATIVE.iterdir()])]
+    parts = [*compiler.command, compiler.macros, _LIBRARY, *files]
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()
 
 
 def _build(compiler: Compiler, text: str, flags: Sequence[str]) -> Path:
@@ -123,7 +114,7 @@ def _build(compiler: Compiler, text: str, flags: Sequence[str]) -> Path:
         if result.returncode:
             raise BuildError(result.stderr)
 
-    return cached([text, *compiler.command, *flags, compiler.macros, _own_sources()], ".so", make)
+    return cached([text, *flags, identity(compiler)], ".so", make)
 
 
 def build_native(compiler: Compiler, name: str, *attempts: str) -> Path:
@@ -139,36 +130,26 @@ def build_native(compiler: Compiler, name: str, *attempts: str) -> Path:
     )
 
 
-def _translation_unit(launch: Launch) -> str:
-    """The kernel and its entry point. Without its comments and name, twins compile once."""
-    code, name = without_comments(source_of(launch)), launch.name
-    mention = re.compile(rf"\b{re.escape(name)}\b")
-    if not launch.edited and len(mention.findall(code)) == 1:
-        name = "fusescope_kernel"
-        code = mention.sub(name, code)
-    code = _DYNAMIC_SHARED.sub(
-        r"static \g<type>* const \g<name> = ::fusescope::AnyPointer{::fusescope::dynamic_shared}",
-        code,
-    )
-    arguments = ", ".join(
-        f"::fusescope::AnyPointer{{fusescope_arguments[{k}]}}" for k in range(len(launch.arguments))
-    )
-    entry = string.Template((NATIVE / "entry.cpp").read_text())
-    return f"{code}\n{entry.substitute(name=name, arguments=arguments)}"
+@functools.cache
+def flags_for(compiler: Compiler, cuda_flags: tuple[str, ...], build: Build) -> tuple[str, ...]:
+    contract = "off" if "--fmad=false" in cuda_flags else "fast"
+    flags = f"{_KERNEL} {_BUILDS[build]} -ffp-contract={contract} {_SYSTEM_LIBRARIES}".split()
+    flags += [flag for flag in cuda_flags if flag.startswith("-D")]
+    if build == "watched":
+        flags += (_WATCHED_BY_CLANG if compiler.is_clang else _WATCHED_BY_GCC).split()
+    return tuple(flags)
+
+
+def build_unit(compiler: Compiler, text: str, flags: Sequence[str]) -> Path:
+    if compiler.is_clang and "-D__FUSESCOPE_WATCH__" in flags:
+        text = _DEREFERENCED_CAST.sub(r"*(::fusescope::Aligned<\1\2>)", text)
+    return _build(compiler, text, flags)
 
 
 def build_kernel(compiler: Compiler, launch: Launch, build: Build) -> Path:
-    contract = "off" if "--fmad=false" in launch.flags else "fast"
-    flags = f"{_KERNEL} {_BUILDS[build]} -ffp-contract={contract} {_SYSTEM_LIBRARIES}".split()
-    flags += [flag for flag in launch.flags if flag.startswith("-D")]
-    text = _translation_unit(launch)
-    if build == "watched" and compiler.is_clang:
-        flags += _WATCHED_BY_CLANG.split()
-        text = _DEREFERENCED_CAST.sub(r"*(::fusescope::Aligned<\1\2>)", text)
-    elif build == "watched":
-        flags += _WATCHED_BY_GCC.split()
+    """A library that holds only this kernel."""
     try:
-        return _build(compiler, text, flags)
+        return build_unit(compiler, unit_of_one(launch), flags_for(compiler, launch.flags, build))
     except BuildError as error:
         raise kernel_error(launch, *_explain(launch, str(error))) from None
 
@@ -180,7 +161,7 @@ def _explain(launch: Launch, log: str) -> tuple[str, int | None]:
         return f"Compile error: {missing[1]} is declared but never defined.", None
     if first is None:
         return f"Compile error: {log.strip()[:2000]}", None
-    if first[1] == "launcher":
+    if first[1] == "launcher" or first[1].endswith("fusescope_entry.h"):
         return wrong_parameters(launch), None
     # An error inside a header is reported at the kernel's line that led there.
     caller = re.search(rf"{KERNEL_FILE}:(\d+)", log)

@@ -14,8 +14,7 @@ from fusescope.ir.dtypes import Array
 from fusescope.plan import Buffer, Plan
 from fusescope.runtime.executable import slots_of
 from fusescope.runtime.faults import KERNEL_FILE, Finding
-from fusescope.runtime.host import POISON, Fault, HostKernel, aligned_bytes, build_of
-from fusescope.runtime.progress import compile_all
+from fusescope.runtime.host import POISON, Fault, HostKernel, aligned_bytes, build_of, load_kernels
 
 USES = ("read", "write", "update", "status")
 OTHER_POISONS = (0x00, 0x7F, 0xFE)  # as floats: zero, huge, and hugely negative
@@ -113,11 +112,12 @@ def watch(
     """Runs the plan until a kernel cannot go on. Unless thorough, it looks only for what would
     harm a process that ran the edited kernels unchecked."""
     slots = slots_of(plan)
-    kernels = compile_all(
-        lambda launch: HostKernel(
-            plan, launch, slots, "watched" if thorough or launch.edited else build_of(plan, launch)
-        ),
-        plan.launches,
+    kernels = load_kernels(
+        plan,
+        [
+            (launch, "watched" if thorough or launch.edited else build_of(plan, launch))
+            for launch in plan.launches
+        ],
     )
     given = dict(zip(plan.inputs, inputs, strict=True))
     last_use = {a.buffer: k for k, launch in enumerate(plan.launches) for a in launch.arguments}

@@ -62,6 +62,7 @@ constexpr int warpSize = 32;
 #include "fusescope_math.h"
 #include "fusescope_vectors.h"
 #include "fusescope_threads.h"
+#include "fusescope_entry.h"
 #ifdef __FUSESCOPE_WATCH__
 #include "fusescope_hooks.h"
 #endif

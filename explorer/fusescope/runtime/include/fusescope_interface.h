@@ -28,13 +28,20 @@ struct Services {
   void (*trap)(Trap kind, const void* code);
 };
 
-// What a kernel's library offers, filled in by its `fusescope_describe`.
+// What an emulated kernel's library offers.
 struct Kernel {
-  void (*run_thread)(void* const* arguments);
   Position* position;
   const Services** services;
   char* dynamic_shared;
   char* shared_anchor;  // a byte among the kernel's __shared__ variables
+};
+
+// What a library exports for each of its kernels.
+struct Entry {
+  void* function;
+  void (*call)(void* function, void* const* arguments);  // runs one thread
+  void (*place)(uint3 block, uint3 grid);                // for the CPU schedule
+  void (*describe)(Kernel* kernel);                      // for the emulator
 };
 
 }  // namespace fusescope

@@ -28,13 +28,13 @@ EXPORT int thread_count() {
 }
 
 EXPORT void run_blocks(const Job* job, void* const* table) {
-  const auto run = reinterpret_cast<void (*)(void* const*, const uint3*, const uint3*)>(job->entry);
+  const Entry entry = *job->entry;
   void* arguments[max_arguments];
   job->gather(table, arguments);
   const long long count = 1ll * job->grid.x * job->grid.y * job->grid.z;
 #pragma omp parallel for schedule(guided) if (count > 1 && !forked)
   for (long long index = 0; index < count; ++index) {
-    const uint3 block = unflatten(index, job->grid);
-    run(arguments, &block, &job->grid);
+    entry.place(unflatten(index, job->grid), job->grid);
+    entry.call(entry.function, arguments);
   }
 }

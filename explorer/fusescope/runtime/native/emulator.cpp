@@ -19,7 +19,7 @@ static void trap(Trap kind, const void* code) {
 
 EXPORT int static_shared_bytes(const Job* job) {
   Kernel kernel;
-  reinterpret_cast<void (*)(Kernel*)>(job->entry)(&kernel);
+  job->entry->describe(&kernel);
   // Without the anchor's byte and the padding beside it.
   const size_t size = layout_of(kernel).shared.size;
   return size ? (size - 1) / 16 * 16 : 0;

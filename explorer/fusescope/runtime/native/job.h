@@ -10,7 +10,7 @@ namespace fusescope {
 constexpr int max_arguments = 512;
 
 struct Job {
-  void* entry;  // the kernel library's one function
+  const Entry* entry;
   uint3 grid, block;
   int dynamic_shared_bytes;
   int argument_count;

@@ -41,6 +41,7 @@ struct Warp {
 
 // The one launch in progress.
 static struct {
+  Entry entry;
   Kernel kernel;
   Layout layout;
   Span dynamic_shared;
@@ -173,7 +174,7 @@ static inline void retire() {
 static void run_threads() {
   for (;;) {
     Fiber* self = run.threads[run.current].fiber;
-    run.kernel.run_thread(run.arguments);
+    run.entry.call(run.entry.function, run.arguments);
     retire();
     const int next = pick();
     if (next >= 0 && !run.threads[next].fiber) {
@@ -219,7 +220,8 @@ static Bits collective(Collective kind, unsigned mask, Bits value, int source, i
 }
 
 static void begin_launch(const Job& job, void* const* table, const Services* services) {
-  reinterpret_cast<void (*)(Kernel*)>(job.entry)(&run.kernel);
+  run.entry = *job.entry;
+  run.entry.describe(&run.kernel);
   *run.kernel.services = services;
   run.kernel.position->block_size = job.block;
   run.kernel.position->grid_size = job.grid;
