@@ -110,7 +110,10 @@ def integer_division_rounds_down():
     def fn(a, b):
         return a // b, a % b, a // 4, a % 8
 
-    return fn, [np.array([-7, 7, -7, 7, -8, -1], np.int32), np.array([2, -2, -2, 2, 4, 5], np.int32)]
+    return fn, [
+        np.array([-7, 7, -7, 7, -8, -1], np.int32),
+        np.array([2, -2, -2, 2, 4, 5], np.int32),
+    ]
 
 
 @case(kind="int-div-zero")
@@ -126,7 +129,10 @@ def integer_power_is_exact():
     def fn(a, b):
         return a**b, a**2
 
-    return fn, [np.array([3, -7, 0, 987654321, -1], np.int64), np.array([39, 21, 0, 2, 2**53 + 1], np.int64)]
+    return fn, [
+        np.array([3, -7, 0, 987654321, -1], np.int64),
+        np.array([39, 21, 0, 2, 2**53 + 1], np.int64),
+    ]
 
 
 @case(kind="cast-to-bool")
@@ -168,7 +174,12 @@ def python_scalars_take_the_array_type():
 @case(kind="float-literal")
 def non_finite_and_whole_constants():
     def fn(x, h):
-        return np.where(x > 0, inf, x), np.where(x < 0, nan, x), np.where(h > 0, h, -inf), x * 3.0 - -2.0
+        return (
+            np.where(x > 0, inf, x),
+            np.where(x < 0, nan, x),
+            np.where(h > 0, h, -inf),
+            x * 3.0 - -2.0,
+        )
 
     return fn, [np.array([-1, 0, 2], f32), np.array([-1, 0, 2], f16)]
 
@@ -213,7 +224,12 @@ def half_addition_absorbs_small_term():
     return fn, [np.array([2048, 4096, 1024], f16), np.array([0.75, 1.5, 0.25], f16)]
 
 
-@case(kind="variance-cancellation", reference=lambda x: x.astype(f64).var(axis=-1).astype(f32), rtol=1e-2, atol=0)
+@case(
+    kind="variance-cancellation",
+    reference=lambda x: x.astype(f64).var(axis=-1).astype(f32),
+    rtol=1e-2,
+    atol=0,
+)
 def variance_far_from_zero():
     def fn(x):
         return x.var(axis=-1)

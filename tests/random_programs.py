@@ -135,7 +135,24 @@ class Generator:
     def binary(self, name, x):
         other = self.partner(x) if self.random.random() < 0.75 else self.pick(2, 3, 1, 0, 0.5, 4.0)
         a, b = self.pick((name, other), (other, name))
-        symbols = ["+", "+", "-", "-", "*", "*", "/", "//", "%", "<", "==", ">=", "&", "^", "<<", ">>"]
+        symbols = [
+            "+",
+            "+",
+            "-",
+            "-",
+            "*",
+            "*",
+            "/",
+            "//",
+            "%",
+            "<",
+            "==",
+            ">=",
+            "&",
+            "^",
+            "<<",
+            ">>",
+        ]
         if self.random.random() < 0.85:
             return f"{a} {self.pick(*symbols)} {b}"
         if not has_both_zeros(x, self.values.get(other, other)):
@@ -169,7 +186,9 @@ class Generator:
         return f"np.broadcast_to({name}, {shape})"
 
     def window(self, name, x):
-        return f"np.lib.stride_tricks.sliding_window_view({name}, {self.pick(2, 3)}, {self.axis(x)})"
+        return (
+            f"np.lib.stride_tricks.sliding_window_view({name}, {self.pick(2, 3)}, {self.axis(x)})"
+        )
 
     def concat(self, name, x):
         alike = [other for other, y in self.values.items() if y.shape == x.shape]
@@ -231,15 +250,16 @@ class Generator:
         values = self.new_input(shape, x.dtype.name, 0, 3)
         if self.random.random() < 0.5:
             return f"{{new}} = {name}.copy(); {{new}}[{place}] = {values}"
-        if not is_float(x) or (np.abs(wide(x)) < 40).all() and (wide(x) % 1 == 0).all():
+        if not is_float(x) or ((np.abs(wide(x)) < 40).all() and (wide(x) % 1 == 0).all()):
             return f"{{new}} = {name}.copy(); np.add.at({{new}}, {place}, {values})"
 
     def matmul(self, name, x):
-        if x.ndim and x.shape[-1] < 70 and x.dtype != bfloat16 and adds_exactly(x * 3, -1):
+        if x.ndim and x.shape[-1] < 70 and adds_exactly(x * 3, -1):
             shape = (x.shape[-1], self.pick(1, 3, 8, 20))
             weights = self.new_input(shape, x.dtype.name, 1, 4)
             # Adding zero hides whether a sum of negative zeros kept its sign.
-            return f"{name} @ {weights} + {name}.dtype.type(0)"
+            product = self.pick(f"{name} @ {weights}", f"({weights}.T @ {name}[..., None])")
+            return f"{product} + {name}.dtype.type(0)"
 
     def cut(self, name, x):
         return f"cut({name})"
@@ -268,7 +288,9 @@ class Generator:
 
 
 def _broadcasts(shape, to):
-    return len(shape) <= len(to) and all(a in (1, b) for a, b in zip(shape[::-1], to[::-1], strict=False))
+    return len(shape) <= len(to) and all(
+        a in (1, b) for a, b in zip(shape[::-1], to[::-1], strict=False)
+    )
 
 
 def random_program(seed):
@@ -282,7 +304,10 @@ def random_program(seed):
     outputs = [names[-1], *generator.random.sample(names, generator.pick(0, 0, 1, 2))]
     lines = [f"def generated({', '.join(generator.inputs)}):", *generator.lines]
     text = "\n    ".join([*lines, f"return {', '.join(outputs)},"])
-    options = {"target": generator.pick("h100", "t4", "cpu"), "fuse": generator.random.random() < 0.9}
+    options = {
+        "target": generator.pick("h100", "t4", "cpu"),
+        "fuse": generator.random.random() < 0.9,
+    }
     return RandomProgram(text, lambda: [x.copy() for x in generator.inputs.values()], options)
 
 

@@ -2,9 +2,9 @@ import itertools
 
 import numpy as np
 import pytest
-from fault_cases import CASES
 
 import fusescope as fs
+from fault_cases import CASES
 
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 8e-3}
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.kind)

@@ -4,9 +4,15 @@ import numpy as np
 import pytest
 
 import fusescope as fs
-from fusescope.examples.workloads import WORKLOADS
+from fusescope.examples.workloads import MEMORY_BOUND, WORKLOADS
 
-MOST_LAUNCHES = {"column_sum": 2, "full_reduction": 2, "layernorm_backward": 3}
+MOST_LAUNCHES = {
+    "column_sum": 2,
+    "full_reduction": 2,
+    "layernorm_backward": 3,
+    "mlp": 2,
+    "attention": 3,
+}
 # Enough rows for the same kernels as at full size, and the inner dimensions unchanged.
 FEW_ROWS = {
     "chain20": {"N": 8192},
@@ -18,6 +24,12 @@ FEW_ROWS = {
     "rope": {"B": 2, "H": 2, "S": 8},
     "transpose_add": {"M": 64},
     "embedding_layernorm": {"B": 2, "S": 3, "V": 50},
+    "matmul_bias_gelu": {"M": 16, "N": 256},
+    "matmul_bias_residual": {"M": 16, "N": 256},
+    "mlp": {"M": 16, "N": 256},
+    "attention": {"B": 1, "H": 1, "S": 256},
+    "conv_bn_relu": {"B": 1, "H": 4},
+    "depthwise_bn_relu": {"B": 1, "N": 4},
 }
 each_workload = pytest.mark.parametrize("name", WORKLOADS)
 
@@ -61,10 +73,23 @@ def test_the_full_size_schedule_matches_float64_on_a_few_rows(name, precision):
 @each_workload
 @pytest.mark.parametrize("target", ["t4", "a100", "h100", "cpu"])
 def test_launch_counts_at_full_size(name, target):
-    assert 1 <= len(at_full_size(name, target=target).kernels) <= MOST_LAUNCHES.get(name, 1)
+    kernels = at_full_size(name, target=target, matmul="generated").kernels
+    assert 1 <= len(kernels) <= MOST_LAUNCHES.get(name, 1)
 
 
-@each_workload
+@pytest.mark.parametrize("name", [name for name in WORKLOADS if name not in MEMORY_BOUND])
+@pytest.mark.parametrize("target", ["t4", "a100", "h100"])
+def test_half_products_use_tensor_cores_and_no_local_memory(name, target):
+    for kernel in at_full_size(name, target=target).kernels:
+        assert kernel.inspect().local_bytes == 0
+        if kernel.kind in ("matmul", "convolution"):
+            assert "HMMA" in kernel.inspect().sass
+            assert ("LDGSTS" in kernel.inspect().sass) == (target != "t4")
+        else:
+            assert name in ("attention", "depthwise_bn_relu")
+
+
+@pytest.mark.parametrize("name", MEMORY_BOUND)
 def test_no_local_memory_and_16_byte_loads_at_full_size(name):
     program = at_full_size(name, target="h100")
     largest = max(node.nbytes for node in program.graph.nodes if node.op == "input")
@@ -77,7 +102,9 @@ def test_no_local_memory_and_16_byte_loads_at_full_size(name):
         ptx = compiled.ptx.splitlines()
         for step in kernel.steps:
             if step.kind == "load" and step.node in large:
-                lines = [ptx[k - 1] for line in step.lines for k in compiled.ptx_lines.get(line, ())]
+                lines = [
+                    ptx[k - 1] for line in step.lines for k in compiled.ptx_lines.get(line, ())
+                ]
                 loads = [line for line in lines if "ld.global" in line]
                 assert loads
                 assert all(re.search(r"\.v4\.\w32|\.v2\.\w64", line) for line in loads)

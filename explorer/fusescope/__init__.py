@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fusescope import nn
 from fusescope.errors import FusescopeError
 from fusescope.frontends import spec
 from fusescope.frontends.numpy import cut, erf, rsqrt
@@ -15,6 +16,7 @@ __all__ = [
     "cut",
     "erf",
     "explore",
+    "nn",
     "rsqrt",
     "spec",
 ]

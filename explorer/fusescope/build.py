@@ -71,7 +71,7 @@ class Build:
         if self.edits:
             raise OptionError(
                 f"{', '.join(self.edits)} was edited for the shapes, dtypes and scalars of the "
-                "examples, and these arguments differ. Compile with these as examples and edit that."
+                "examples, and these arguments differ. Compile for these, and edit that."
             )
         return replace(self._unscheduled(self.source.capture(call), self.options), call=call)
 

@@ -24,6 +24,10 @@ class Options:
     def fast(self) -> bool:
         return self.precision == "fast"
 
+    @property
+    def uses_library(self) -> bool:
+        return self.matmul == "library" or (self.matmul is None and not self.target.is_gpu)
+
     def changed(self, changes: Mapping[str, Any]) -> "Options":
         """These options with the user's changes, or a refusal that names the bad one."""
         known = [option.name for option in fields(self)]

@@ -6,18 +6,20 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fusescope.codegen.buffers import allocate
+from fusescope.codegen.calls import library_call, written_call
 from fusescope.codegen.identifiers import identifier
 from fusescope.codegen.kernel import write_kernel
 from fusescope.codegen.writer import Memory
 from fusescope.errors import OptionError
 from fusescope.fusion.dataflow import dataflow
 from fusescope.fusion.decisions import Decision, decisions
+from fusescope.fusion.group import Group
 from fusescope.fusion.grouping import fuse
 from fusescope.ir.graph import Graph
 from fusescope.ir.naming import Names
 from fusescope.options import Options
 from fusescope.passes import PASSES
-from fusescope.plan import Plan
+from fusescope.plan import Launch, Plan
 from fusescope.schedule import schedule
 
 
@@ -55,11 +57,8 @@ def compile_graph(graph: Graph, options: Options) -> Compilation:
 
     bases = {node.inputs[0]: node.name for node in graph.nodes if node.op == "scatter"}
     memory = Memory(Names(graph.by_name).fresh("status"), bases)
-    launches = []
-    for name, group in zip(names, fusion.groups, strict=True):
-        flow = dataflow(group)
-        chosen = schedule(flow, options.target, name, options.schedule.get(name, {}))
-        launches.append(write_kernel(name, flow, chosen, options, memory))
+    pairs = zip(names, fusion.groups, strict=True)
+    launches = [_launch(name, group, options, memory) for name, group in pairs]
 
     buffers, workspace_bytes = allocate(graph, launches, memory.status)
     plan = Plan(
@@ -73,6 +72,15 @@ def compile_graph(graph: Graph, options: Options) -> Compilation:
         index_errors=tuple(memory.index_errors),
     )
     return Compilation(options, tuple(passes), tuple(decisions(graph, fusion)), plan)
+
+
+def _launch(name: str, group: Group, options: Options, memory: Memory) -> Launch:
+    if launch := library_call(name, group, options) or written_call(name, group, options):
+        if options.schedule.get(name):
+            raise OptionError(f"{name} is a {launch.kind} kernel, which has no schedule to change.")
+        return launch
+    flow = dataflow(group)
+    return write_kernel(name, flow, schedule(flow, options, name), options, memory)
 
 
 def _with_cuts(graph: Graph, options: Options) -> Graph:

@@ -16,6 +16,11 @@ from fusescope.targets import Target
 ALIGNMENT = 16
 """Kernels assume that every buffer is C-contiguous and starts at a multiple of this."""
 
+FLAGS = {
+    "exact": ("--std=c++17", "--fmad=false"),
+    "fast": ("--std=c++17", "--fmad=true", "--prec-div=false", "--prec-sqrt=false"),
+}
+
 Dim3 = tuple[int, int, int]
 Role = Literal["input", "constant", "output", "temporary", "status"]
 Access = Literal["read", "write", "update"]
@@ -112,6 +117,7 @@ class Launch:
     flops: int
     shared_bytes: int = 0  # dynamic shared memory
     edited: bool = False  # the text is the user's, so it is not trusted
+    architecture: int = 0  # the oldest GPU that has its instructions, where not every one does
     gemm: Gemm | None = None  # what a launch of kind "library" does
 
 
@@ -127,3 +133,8 @@ class Plan:
     launches: tuple[Launch, ...]
     workspace_bytes: int = 0
     index_errors: tuple[str, ...] = ()
+
+
+def architecture_flags(architecture: int) -> tuple[str, ...]:
+    """What a compiler that is given no target needs besides a launch's `flags`."""
+    return (f"--gpu-architecture=sm_{architecture}",) if architecture else ()

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
@@ -17,7 +18,7 @@ from fusescope.fusion.decisions import Decision
 from fusescope.ir.graph import Graph
 from fusescope.options import Options
 from fusescope.pipeline import Pass
-from fusescope.plan import Dim3, Launch, Step
+from fusescope.plan import Dim3, Launch, Step, architecture_flags
 from fusescope.targets import DEFAULT_TARGET, Target
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ class Kernel:
 
     @property
     def flags(self) -> tuple[str, ...]:
-        return self._launch.flags
+        return (*self._launch.flags, *architecture_flags(self._launch.architecture))
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -130,7 +131,9 @@ class Program:
         inputs = capture.inputs(call)
         if any(isinstance(array, Spec) for array in inputs):
             raise OptionError("fs.spec has no data to run on. Pass arrays, or use check().")
-        return capture.results(program._executable(inputs), call)
+        # A framework with streams of its own says which one the kernels must run on.
+        with getattr(capture, "running", nullcontext)(call):
+            return capture.results(program._executable(inputs), call)
 
     @property
     def graph(self) -> Graph:

@@ -15,7 +15,7 @@ _SILENT = {
     "cast": "Halves are held in float registers, so widening one needs no code.",
     "gather": "Its indices only follow the result's own axes, so it is a view of {0}.",
 }
-_NOT_REACHED = "The threads of this kernel never need more than one of its parts."
+_SELECTION = "It assembles no array: the position decides which of its parts is read."
 
 _INTEGER = {
     "floor_div": "C rounds towards zero and traps on zero; the helper rounds down, as NumPy does.",
@@ -42,7 +42,7 @@ def title(graph: Graph, node: Node) -> str:
 
 
 def why_silent(node: Node) -> str:
-    return _SILENT.get(node.op, _NOT_REACHED).format(*node.inputs)
+    return _SILENT.get(node.op, _SELECTION).format(*node.inputs)
 
 
 def why_op(graph: Graph, node: Node, fast: bool) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from functools import cache
+from functools import lru_cache
 
 from fusescope.codegen.library import helpers, identifiers_in
 from fusescope.ir.ops import ELEMENTWISE
@@ -23,8 +23,13 @@ TEMPLATE_VARIABLES = "i j k v row col batch count first last status"
 LONGEST = 40
 
 
-@cache
 def reserved() -> frozenset[str]:
+    return _reserved(len(ELEMENTWISE))
+
+
+@lru_cache(maxsize=1)
+def _reserved(rows: int) -> frozenset[str]:
+    """Worked out again when a registered op has added a row to the table."""
     spellings = [text for row in ELEMENTWISE.values() for text in (*row.cuda.values(), row.fast)]
     called = identifiers_in(" ".join(filter(None, spellings)))
     words = f"{KEYWORDS} {MACROS} {BUILT_IN} {TEMPLATE_VARIABLES}".split()

@@ -6,15 +6,11 @@ from fusescope.codegen.templates import TEMPLATES
 from fusescope.codegen.writer import Memory, Writer
 from fusescope.fusion.cost import instructions_of
 from fusescope.fusion.dataflow import Dataflow, Value
-from fusescope.ir.dtypes import describe
+from fusescope.ir.dtypes import FLOAT16, describe
 from fusescope.options import Options
-from fusescope.plan import Launch
+from fusescope.plan import FLAGS, Launch, architecture_flags
+from fusescope.schedule.matmul import MatmulSchedule, operand_dtype
 from fusescope.schedule.settings import Schedule
-
-FLAGS = {
-    "exact": ("--std=c++17", "--fmad=false"),
-    "fast": ("--std=c++17", "--fmad=true", "--prec-div=false", "--prec-sqrt=false"),
-}
 
 
 def write_kernel(
@@ -26,7 +22,10 @@ def write_kernel(
     largest = max(flow.accesses, key=lambda access: access.nbytes).node
     comment = f"{identifier(flow.graph.name)}, {describe(largest.shape, largest.dtype)}: {summary}."
     flags = FLAGS[options.precision]
-    function = Function(name, comment, flags, schedule.threads, parameters, body, writer.all_tags())
+    tensor_cores = isinstance(schedule, MatmulSchedule) and schedule.engine == "tensor_cores"
+    architecture = 80 if tensor_cores and operand_dtype(flow) != FLOAT16 else 0
+    named = (*flags, *architecture_flags(architecture))
+    function = Function(name, comment, named, schedule.threads, parameters, body, writer.all_tags())
     source, steps = print_kernel(function)
     return Launch(
         name=name,
@@ -41,6 +40,8 @@ def write_kernel(
         arguments=arguments,
         bytes=bytes_moved(body),
         flops=sum(_flops(flow, value) for value in flow.values),
+        shared_bytes=schedule.shared_bytes,
+        architecture=architecture,
     )
 
 

@@ -10,6 +10,8 @@ from importlib.resources import files
 _HEADER_OF = {
     **dict.fromkeys(("__half", "__half2float", "__float2half"), "cuda_fp16.h"),
     **dict.fromkeys(("__nv_bfloat16", "__bfloat162float", "__float2bfloat16"), "cuda_bf16.h"),
+    "__pipeline_commit": "cuda_pipeline_primitives.h",
+    "nvcuda": "mma.h",
 }
 
 

@@ -107,6 +107,21 @@ class Region:
             self.store(store)
         return self.statements()
 
+    def receive(self, value: Value, text: str, why: str) -> None:
+        """Takes a value that the template has computed, given as an expression for each lane."""
+        self.lane_body()
+        tag = self.writer.op_step(value.node, why)
+        self.registers[value] = self._define(tag, value, text, varies=self.lanes.count > 1)
+
+    def copy_async(self, load: Value, cell: str, tag: Tag) -> None:
+        """Sends a vector that is proven to be aligned straight to shared memory."""
+        base = self._vector_base(load.node, self.bind(load.offset))
+        assert base is not None
+        arguments = [cell, self.writer.pointer(load.node, "read", tag), spelling.index(base)]
+        arguments += [spelling.condition(self.guard)] if self.guard else []
+        traffic = self._traffic(load.node, load.offset, "load")
+        self._shared.append(Verbatim(tag, f"copy_async({', '.join(arguments)});", traffic))
+
     def lane_body(self) -> list[Statement]:
         """The list to which statements for each lane are added."""
         if self._loop_tag is None and self.lanes.count > 1:

@@ -109,6 +109,7 @@ def operation(op: str, dtype: DType, operands: Sequence[str], fast: bool = False
     """An elementwise op on operands of `dtype`, before any rounding to half."""
     row, kind = ELEMENTWISE[op], class_of(dtype)
     spelling = row.fast if fast and row.fast and kind == "float" else row.cuda[kind]
+    spelling = row.cuda.get(dtype.name, spelling)
     safe = [
         f"({text})" if text.startswith("-") and f"-{{{k}}}" in spelling else text
         for k, text in enumerate(operands)

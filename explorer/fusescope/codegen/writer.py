@@ -1,6 +1,7 @@
 """What the parts of one kernel share while it is written: names, arguments and steps."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from fusescope.codegen import explanations, spelling
@@ -34,6 +35,7 @@ class Writer:
         self._declarations: dict[str, str] = {}
         self._names = Names(reserved())
         self._value_names: dict[Value, str] = {}
+        self._folded: Tag | None = None
         self._totals: dict[Value, str] = {}
 
     def step(
@@ -44,8 +46,17 @@ class Writer:
         kind: StepKind = "scaffold",
         index: str | None = None,
     ) -> Tag:
+        if self._folded:
+            return self._folded
         self.tags.append(Tag(title, why, node.name if node else None, kind, index))
         return self.tags[-1]
+
+    @contextmanager
+    def folded_into(self, tag: Tag) -> Iterator[None]:
+        """Everything that is emitted meanwhile belongs to this one step."""
+        self._folded = tag
+        yield
+        self._folded = None
 
     def op_step(self, node: Node, why: str) -> Tag:
         return self.step(explanations.title(self.graph, node), why, node, "op")
@@ -100,7 +111,7 @@ class Writer:
         silent = [node for node in reversed(self.flow.nodes) if node.name not in spoken]
         tags = []
         for tag in [*self.tags, None]:
-            if tag is None or (tag.node and tag.kind in ("op", "store")):
+            if tag is None or (tag.node and tag.kind in ("op", "store", "main_loop")):
                 reached = position[tag.node] if tag and tag.node else len(position)
                 while silent and position[silent[-1].name] <= reached:
                     node = silent.pop()

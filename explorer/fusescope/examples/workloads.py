@@ -1,4 +1,4 @@
-"""The memory-bound kernels of deep learning, written in NumPy.
+"""The common kernels of deep learning, written in NumPy.
 
 Each has small, odd sizes that exercise guards and tails, and full production sizes whose arrays
 are several times a GPU's L2 cache.
@@ -6,10 +6,12 @@ are several times a GPU's L2 cache.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
 
+from fusescope import nn
 from fusescope.frontends.base import Spec
 from fusescope.frontends.numpy import erf, rsqrt
 from fusescope.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT64, Array, DType, Shape
@@ -26,7 +28,7 @@ class Argument:
     dtype: DType | None = None
 
     def spec(self, sizes: Sizes, dtype: DType) -> Spec:
-        shape = tuple(1 if axis == "1" else sizes[axis] for axis in self.axes.split())
+        shape = tuple(int(axis) if axis.isdigit() else sizes[axis] for axis in self.axes.split())
         return Spec(shape, self.dtype or dtype)
 
 
@@ -223,3 +225,71 @@ def embedding_layernorm(
     ids: Array, table: Array, positions: Array, gamma: Array, beta: Array
 ) -> Any:
     return layernorm(table[ids] + positions, gamma, beta)
+
+
+MEMORY_BOUND = tuple(WORKLOADS)
+"""The names of the workloads above. Those below are built around a product."""
+
+
+def weight(axes: str) -> Argument:
+    """Normal values scaled by the fan-in, which is every axis but the first."""
+    return Argument(
+        axes, lambda rng, shape, _: rng.standard_normal(shape, np.float32) / prod(shape[1:]) ** 0.5
+    )
+
+
+LINEAR = normal("M K"), weight("N K"), normal("N")
+ODD_PRODUCT = {"M": 37, "K": 53, "N": 131}
+
+
+@workload(*LINEAR, small=ODD_PRODUCT, full={"M": 32768, "K": 1024, "N": 4096})
+def matmul_bias_gelu(x: Array, w: Array, bias: Array) -> Any:
+    return nn.gelu(x @ w.T + bias)
+
+
+@workload(*LINEAR, normal("M N"), small=ODD_PRODUCT, full={"M": 32768, "K": 1024, "N": 2048})
+def matmul_bias_residual(x: Array, w: Array, bias: Array, residual: Array) -> Any:
+    y = x @ w.T + bias
+    return y + residual, y
+
+
+@workload(
+    *LINEAR, weight("K N"), normal("K"), small=ODD_PRODUCT, full={"M": 65536, "K": 1024, "N": 4096}
+)
+def mlp(x: Array, w1: Array, b1: Array, w2: Array, b2: Array) -> Any:
+    hidden = nn.gelu(x @ w1.T + b1)
+    return hidden @ w2.T + b2
+
+
+@workload(
+    *[normal("B H S D")] * 3,
+    small={"B": 3, "H": 5, "S": 37, "D": 24},
+    full={"B": 16, "H": 16, "S": 2048, "D": 64},
+)
+def attention(q: Array, k: Array, v: Array) -> Any:
+    scores = q @ k.swapaxes(-1, -2) * q.shape[-1] ** -0.5
+    return nn.softmax(scores) @ v
+
+
+STATISTICS = normal("N", std=0.1), uniform("N", 0.5, 1.5), GAMMA, BETA
+
+
+@workload(
+    *[normal("B C H W"), weight("N C 3 3"), *STATISTICS],
+    small={"B": 3, "C": 5, "N": 7, "H": 13, "W": 11},
+    full={"B": 256, "C": 128, "N": 128, "H": 56, "W": 56},
+)
+def conv_bn_relu(x: Array, w: Array, mean: Array, var: Array, gamma: Array, beta: Array) -> Any:
+    return nn.relu(nn.batch_norm(nn.conv2d(x, w, padding=1), mean, var, gamma, beta))
+
+
+@workload(
+    *[normal("B N H W"), weight("N 1 3 3"), *STATISTICS],
+    small={"B": 3, "N": 7, "H": 13, "W": 11},
+    full={"B": 256, "N": 144, "H": 56, "W": 56},
+)
+def depthwise_bn_relu(
+    x: Array, w: Array, mean: Array, var: Array, gamma: Array, beta: Array
+) -> Any:
+    y = nn.conv2d(x, w, padding=1, groups=x.shape[1])
+    return nn.relu(nn.batch_norm(y, mean, var, gamma, beta))

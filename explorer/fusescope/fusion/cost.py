@@ -4,7 +4,7 @@ Both choices are priced in bytes of memory traffic. The rates are typical of a G
 every target, so that a program fuses alike wherever it runs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from fusescope.fusion.group import Group, is_free
@@ -41,14 +41,14 @@ def instructions_of(node: Node) -> int:
     return ELEMENTWISE[node.op].flops if node.op in ELEMENTWISE else int(node.computes)
 
 
-def cone_of(graph: Graph, root: Node) -> Cone:
+def cone_of(graph: Graph, root: Node, never_repeated: Container[str]) -> Cone:
     """Looks no further than it must to know that the cone is too large."""
     seen, pending = {root.name}, [root]
     ops = instructions = leaf_bytes = 0
     for node in pending:
         if ops > MAX_RECOMPUTED_OPS or len(seen) > 8 * MAX_RECOMPUTED_OPS:
             return Cone(MAX_RECOMPUTED_OPS + 1, instructions, leaf_bytes)
-        if is_pointwise(node) and node.name not in graph.cuts:
+        if is_pointwise(node) and node.name not in graph.cuts and node.name not in never_repeated:
             ops += node.computes
             instructions += instructions_of(node)
             pending += [graph[name] for name in dict.fromkeys(node.inputs) if name not in seen]
@@ -58,9 +58,11 @@ def cone_of(graph: Graph, root: Node) -> Cone:
     return Cone(ops, instructions, leaf_bytes)
 
 
-def choose(graph: Graph, node: Node, readers: Sequence[Group], hosted: bool) -> Choice:
+def choose(
+    graph: Graph, node: Node, readers: Sequence[Group], hosted: bool, never_repeated: Container[str]
+) -> Choice:
     """`hosted` says that one of the readers could store the value, which saves a launch."""
-    cone = cone_of(graph, node)
+    cone = cone_of(graph, node, never_repeated)
     repeats = sum(len(group.demands[node.name]) for group in readers) - 1
     if repeats and (cone.ops > MAX_RECOMPUTED_OPS or repeats * cone.ops > MAX_REPEATED_STATEMENTS):
         return Choice(

@@ -111,7 +111,7 @@ def needed(roots: Iterable[Value], known: Container[Value] = ()) -> list[Value]:
 
 def dataflow(group: Group) -> Dataflow:
     graph, lowering = group.graph, _Lowering(group)
-    nodes = sorted((graph[name] for name in group.members), key=lambda n: graph.position[n.name])
+    nodes = group.nodes
     stores = [lowering.store(node) for node in nodes if node.name in group.stores]
     roots = [*(store.value for store in stores), *lowering.lookups.values()]
     return Dataflow(graph, group.domain, nodes, needed(roots), stores, lowering.lookups)

@@ -52,6 +52,10 @@ def _why_fused(fusion: Fusion, producer: Node, consumer: Node, computed: bool) -
         return f"No element of {name} reaches an output, so it is never computed."
     if name in fusion.recomputed:
         return fusion.recomputed[name]
+    if producer.op == "call":
+        return f"{consumer.name} is one of the results of this hand-written kernel."
+    if consumer.op == "matmul":
+        return f"The product's tile loader applies {name} as it reads, so it is never in memory."
     if producer.op in REDUCTIONS:
         return f"The threads that reduce a row also use its total, so {name} stays in a register."
     if producer.op == "matmul":

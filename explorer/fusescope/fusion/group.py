@@ -11,7 +11,7 @@ from fusescope.ir.graph import REDUCTIONS, SCANS, Graph, Node
 from fusescope.ir.index import Expr, flatten, substitute, unflatten, variable
 from fusescope.ir.layout import visits_each_once
 
-Kind = Literal["elementwise", "reduction", "scan", "scatter", "matmul"]
+Kind = Literal["elementwise", "reduction", "scan", "scatter", "matmul", "call"]
 Demands = dict[str, dict[Point, None]]
 
 
@@ -82,6 +82,13 @@ class Group:
         domain = Domain("scatter" if node.op == "scatter" else "elementwise", math.prod(shape))
         demands = {node.name: {Point(unflatten(domain.row, shape)): None}}
         return cls(graph, domain, {node.name: domain.row}, demands=demands)
+
+    @property
+    def nodes(self) -> list[Node]:
+        """The members, in the graph's order."""
+        return [
+            self.graph[name] for name in sorted(self.members, key=self.graph.position.__getitem__)
+        ]
 
     @property
     def loads(self) -> list[str]:

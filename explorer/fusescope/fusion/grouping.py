@@ -8,10 +8,11 @@ and loaded by them.
 from dataclasses import dataclass
 
 from fusescope.fusion import cost, domains, rules
-from fusescope.fusion.group import Group, is_free
+from fusescope.fusion.group import Domain, Group, is_free
 from fusescope.fusion.order import Precedence, in_launch_order
-from fusescope.ir.access import reduced_length
-from fusescope.ir.graph import REDUCTIONS, SCANS, SOURCES, VIEWS, Graph, Node
+from fusescope.ir.access import Point, reduced_length
+from fusescope.ir.graph import CALLS, REDUCTIONS, SCANS, SOURCES, VIEWS, Graph, Node
+from fusescope.ir.index import ZERO
 from fusescope.ir.layout import is_pointwise, reads_across_rows
 from fusescope.ir.ops import ELEMENTWISE
 from fusescope.options import Options
@@ -33,7 +34,7 @@ class Fusion:
 def fuse(graph: Graph, options: Options) -> Fusion:
     walk = _Walk(graph, options)
     for node in reversed(graph.nodes):
-        if node.size and not is_free(node):
+        if (node.size or node.op == "result") and not is_free(node):
             walk.visit(node)
     return walk.finish()
 
@@ -42,7 +43,8 @@ def _anchors(graph: Graph) -> dict[str, Node]:
     """For each value that only finishes off a reduction, a scan or a product: that op."""
     anchors: dict[str, Node] = {}
     for node in graph.nodes:
-        if node.op in REDUCTIONS or node.op in SCANS or node.op == "matmul":
+        generated_product = node.op == "matmul" and not node.attrs
+        if node.op in REDUCTIONS or node.op in SCANS or generated_product:
             anchors[node.name] = node
         elif node.op in ELEMENTWISE or node.op in ("reshape", "transpose"):
             found = [
@@ -66,15 +68,18 @@ class _Walk:
         self.readers: dict[str, list[Group]] = {}
         self.refusals: list[tuple[str, Group, str]] = []
         self.recomputed: dict[str, str] = {}
+        self.calls: dict[str, Group] = {}
 
     def visit(self, node: Node) -> None:
         listed = dict.fromkeys(map(self.order.current, self.readers.pop(node.name, ())))
         readers = [group for group in listed if node.name in group.demands]
-        if node.op not in VIEWS:
+        if node.op not in VIEWS and node.op != "call":
             for group in readers:
                 self._prepare_rows(group, node)
             readers = self._merge_siblings(readers, node)
-        if node.op not in SOURCES:
+        if node.op in CALLS:
+            self._place_call(node, readers)
+        elif node.op not in SOURCES:
             self._place(node, readers)
 
     def finish(self) -> Fusion:
@@ -140,6 +145,23 @@ class _Walk:
         self.order.merge(host, other)
         return True
 
+    def _place_call(self, node: Node, readers: list[Group]) -> None:
+        """A hand-written kernel and all its results are one group, which takes in nothing."""
+        call = node.name if node.op == "call" else node.inputs[0]
+        if call not in self.calls:
+            self.calls[call] = self._new_group(Group(self.graph, Domain("call", 1), {}))
+        group = self.calls[call]
+        if node.op == "result":
+            group.stores[node.name], group.demands[node.name] = ZERO, {Point(()): None}
+            reason = f"A hand-written kernel writes {node.name} to memory, and cannot be extended."
+            self._link(node, group, dict.fromkeys(readers, reason))
+        self._inline(group, group, node)
+
+    def _new_group(self, group: Group) -> Group:
+        self.groups.append(group)
+        self.order.add(group)
+        return group
+
     def _place(self, node: Node, readers: list[Group]) -> None:
         fits: dict[Group, Group] = {}
         refused: dict[Group, str] = {}
@@ -165,6 +187,8 @@ class _Walk:
 
     def _why_not_repeated(self, node: Node, fits: dict[Group, Group]) -> str | None:
         """Why `node` is stored although each of its readers could compute it, if it is."""
+        if all(rules.is_loadable(group, node) for group in fits):
+            return None
         if sum(fit.evaluations(node) for fit in fits.values()) <= node.size and (
             len(fits) == 1 or is_pointwise(node)
         ):
@@ -175,7 +199,7 @@ class _Walk:
                 f"{anchor.op} is computed, which is too costly to repeat."
             )
         hosted = self._host(node, fits, list(fits)) is not None
-        choice = cost.choose(self.graph, node, list(fits), hosted)
+        choice = cost.choose(self.graph, node, list(fits), hosted, self.anchors)
         if choice.recompute:
             self.recomputed[node.name] = choice.reason
         return None if choice.recompute else choice.reason
@@ -189,6 +213,7 @@ class _Walk:
             if (
                 not steals
                 and group.domain.kind != "scatter"
+                and not node.attrs.get("library")
                 and group.buffers < rules.MAX_BUFFERS
                 and fit.covering_offset(node) is not None
                 and not rules.would_scatter_stores(fit, node)
@@ -200,9 +225,7 @@ class _Walk:
     def _store(self, node: Node, fits: dict[Group, Group], reasons: dict[Group, str]) -> None:
         host = self._host(node, fits, list(reasons))
         if host is None:
-            host = Group.storing(self.graph, node)
-            self.groups.append(host)
-            self.order.add(host)
+            host = self._new_group(Group.storing(self.graph, node))
             fit = rules.fitted(host, node)
             assert not isinstance(fit, str), fit
         else:
@@ -211,6 +234,9 @@ class _Walk:
             assert offset is not None
             fit.stores[node.name] = offset
         self._inline(host, fit, node)
+        self._link(node, host, reasons)
+
+    def _link(self, node: Node, host: Group, reasons: dict[Group, str]) -> None:
         for reader, reason in reasons.items():
             if reader is not host:
                 self.order.link(host, reader)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fusescope.fusion import domains
 from fusescope.fusion.group import Group, stays_in_its_row
 from fusescope.ir.access import reduced_length
-from fusescope.ir.graph import REDUCTIONS, SCANS, Node
+from fusescope.ir.graph import REDUCTIONS, SCANS, VIEWS, Node
 from fusescope.ir.layout import fastest_variables, mostly_across_rows, reads_across_rows, run_of
 from fusescope.options import Options
 
@@ -40,8 +40,32 @@ def is_scattered(group: Group, node: Node, options: Options) -> Refusal | None:
     return f"Any thread may change any element of {node.name}, so it is final only when all end."
 
 
+def is_loadable(group: Group, node: Node) -> bool:
+    """Whether `node` only moves or widens data, in a way that a product can apply as it reads."""
+    if node.op in VIEWS:
+        return True
+    widens = node.op == "cast" and group.graph[node.inputs[0]].dtype.itemsize < node.dtype.itemsize
+    if not (widens or node.op in ("pad", "update")) or group.domain.kind != "matmul":
+        return False
+    generated = not any(member.attrs.get("library") for member in group.nodes)
+    return generated and all(point.in_memory for point in group.demands[node.name])
+
+
+def is_library_call(group: Group, node: Node, options: Options) -> Refusal | None:
+    if not node.attrs.get("library"):
+        return None
+    if group.call is None and list(group.stores.values()) == [group.covering_offset(node)]:
+        return None  # only reshapes follow, so the library can write their result
+    return (
+        "A library computes this product, and nothing can be fused into a library's kernel. "
+        'matmul="generated" would fuse it.'
+    )
+
+
 def is_read_from_memory(group: Group, node: Node, options: Options) -> Refusal | None:
-    if not node.computes or not any(point.in_memory for point in group.demands[node.name]):
+    if group.domain.kind == "call":
+        return f"A hand-written kernel takes {node.name} as a whole array in memory."
+    if not any(point.in_memory for point in group.demands[node.name]) or is_loadable(group, node):
         return None
     if group.domain.kind == "scatter":
         return f"The scatter changes {node.name} in place, so all of it must be written first."
@@ -77,6 +101,7 @@ RULES: tuple[Rule, ...] = (
     is_cut,
     fusion_is_off,
     is_scattered,
+    is_library_call,
     is_read_from_memory,
     kernel_is_too_long,
     too_many_parameters,

@@ -83,7 +83,14 @@ def operand_points(graph: Graph, node: Node, point: Point) -> Sequence[Point | N
     """
     if node.op in SOURCES:
         return ()
-    return _MAPS[node.op](node, graph.operands(node), point)
+    index_map = _elementwise if node.op in ELEMENTWISE else _MAPS[node.op]
+    return index_map(node, graph.operands(node), point)
+
+
+def view_point(view: Node, operand: Node, point: Point) -> Point:
+    (found,) = _MAPS[view.op](view, [operand], point)
+    assert found is not None
+    return found
 
 
 def reduced_length(graph: Graph, node: Node) -> int:
@@ -201,7 +208,8 @@ def branches(node: Node, operands: list[Node], point: Point) -> list[tuple[int, 
 def _selection(node: Node, operands: list[Node], point: Point) -> list[Point | None]:
     points: list[Point | None] = [None] * len(operands)
     for position, branch in branches(node, operands, point):
-        points[position] = Point(branch.index, both(point.guard, branch.guard) or ())
+        guard = both(point.guard, branch.guard) or ()
+        points[position] = Point(branch.index, guard, point.in_memory)
     return points
 
 
@@ -237,8 +245,13 @@ def _gather(node: Node, operands: list[Node], point: Point) -> list[Point]:
 
 
 def _scatter(node: Node, operands: list[Node], point: Point) -> list[Point]:
-    base = Point((ZERO,) * len(node.shape), in_memory=True)
+    (base,) = _whole(node, operands[:1], point)
     return [base, *(_aligned(point, operands[1].shape, operand) for operand in operands[1:])]
+
+
+def _whole(node: Node, operands: list[Node], point: Point) -> list[Point]:
+    """Operands that must simply be in memory. Which elements are read is not known."""
+    return [Point((ZERO,) * len(operand.shape), in_memory=True) for operand in operands]
 
 
 def _matmul(node: Node, operands: list[Node], point: Point) -> list[Point]:
@@ -252,7 +265,7 @@ def _matmul(node: Node, operands: list[Node], point: Point) -> list[Point]:
 
 
 _MAPS: dict[str, Callable[[Node, list[Node], Point], Sequence[Point | None]]] = {
-    **dict.fromkeys([*ELEMENTWISE, *SCANS, "broadcast"], _elementwise),
+    **dict.fromkeys([*SCANS, "broadcast"], _elementwise),
     "reshape": _reshape,
     "transpose": _transpose,
     "slice": _slice,
@@ -262,4 +275,6 @@ _MAPS: dict[str, Callable[[Node, list[Node], Point], Sequence[Point | None]]] = 
     "gather": _gather,
     "scatter": _scatter,
     "matmul": _matmul,
+    "call": _whole,
+    "result": _whole,
 }

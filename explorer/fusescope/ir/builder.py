@@ -274,15 +274,15 @@ class Builder:
 
     # Products
 
-    def matmul(self, a: Node, b: Node) -> Node:
+    def matmul(self, a: Node, b: Node, **attrs: bool) -> Node:
         if min(len(a.shape), len(b.shape)) < 2 or a.shape[-1] != b.shape[-2] or a.dtype != b.dtype:
             raise ShapeError(f"{_listed([a, b])} cannot be multiplied as matrices.")
         batch = broadcast_shapes("matmul", [a.shape[:-2], b.shape[:-2]])
-        return self.add("matmul", [a, b], (*batch, a.shape[-2], b.shape[-1]), a.dtype)
+        return self.add("matmul", [a, b], (*batch, a.shape[-2], b.shape[-1]), a.dtype, **attrs)
 
     def call(self, kernel: WrittenKernel, operands: Sequence[Node]) -> list[Node]:
         """A node for each result of a hand-written kernel."""
-        operands = [self.copy(x) if x.is_literal or x.op == "iota" else x for x in operands]
+        operands = [self.copy(x) if x.op == "iota" else x for x in operands]
         call = self.renamed(self.add("call", operands, (), BOOL, kernel=kernel), kernel.op)
         return [
             self.add("result", [call], shape, dtype, position=position)

@@ -25,10 +25,18 @@ def trace(
     last_use = {name: node.name for node in graph.nodes for name in node.inputs}
     given = dict(zip(graph.inputs, inputs, strict=True))
     values: dict[str, Array] = {}
+    results: dict[str, Sequence[Array]] = {}
     for node in graph.nodes:
         dtype = FLOAT64 if wide and is_float(node.dtype) else node.dtype
         if node.op == "input":
             value = np.asarray(given[node.name]).astype(dtype, copy=False)
+        elif node.op == "call":
+            with np.errstate(all="ignore"):
+                operands = [values[name].copy() for name in node.inputs]
+                results[node.name] = node.attrs["kernel"].reference(*operands)
+            value = np.zeros((), dtype)
+        elif node.op == "result":
+            value = np.asarray(results[node.inputs[0]][node.attrs["position"]]).astype(dtype)
         else:
             value = evaluate_node(node, [values[name] for name in node.inputs], dtype)
         if node.name in last_use:

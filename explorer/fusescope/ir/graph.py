@@ -18,7 +18,7 @@ The ops that are not rows of the elementwise table, with their inputs and attrib
 | cumsum, cumprod | x | axis |
 | gather | data, indices... | follows: see `Builder.gather` |
 | scatter | base (its own `copy`), values, indices... | follows, combine |
-| matmul | a, b | (rank 2 or more; the batch axes broadcast) |
+| matmul | a, b, of rank 2 or more | library: present if BLAS or cuBLAS computes it |
 | call | operands | kernel: a WrittenKernel. It has no value of its own |
 | result | call | position: which of the kernel's results it is |
 """
@@ -41,6 +41,7 @@ SELECTIONS = frozenset({"concat", "pad", "update"})
 ARG_REDUCTIONS = frozenset({"argmax", "argmin"})
 REDUCTIONS = frozenset({"sum", "prod", "max", "min", "any", "all"}) | ARG_REDUCTIONS
 SCANS = frozenset({"cumsum", "cumprod"})
+CALLS = frozenset({"call", "result"})
 
 
 @dataclass(frozen=True)

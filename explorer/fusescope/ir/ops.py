@@ -15,7 +15,10 @@ import numpy as np
 from fusescope.ir.dtypes import FLOAT64, Array, DType, accumulator_of, kind_of
 
 Spellings = Mapping[str, str]
-"""By class of dtype: "bool", "signed", "unsigned", "float" (halves too) and "double"."""
+"""By class of dtype: "bool", "signed", "unsigned", "float" (halves too) and "double".
+
+A dtype's own name overrides its class.
+"""
 
 
 def class_of(dtype: DType) -> str:
@@ -98,6 +101,7 @@ _POW = libm("pow", 2) | integers("integer_power({0}, {1})")
 _FMOD = libm("fmod", 2) | integers("truncated_mod({0}, {1})")
 _FLOOR_DIV = floats("float_floor_div({0}, {1})") | integers("floor_div({0}, {1})")
 _MOD = floats("float_floor_mod({0}, {1})") | integers("floor_mod({0}, {1})")
+_SIGN = numbers("sign_of({0})") | {"bfloat16": "{0} == 0 ? {0} : sign_of({0})"}  # keeps -0.0
 _RSQRT = floats("1.0f / sqrtf({0})", "1.0 / sqrt({0})")
 _SIGMOID = floats("1.0f / (1.0f + expf(-{0}))", "1.0 / (1.0 + exp(-{0}))")
 
@@ -134,7 +138,7 @@ ELEMENTWISE = {
         Elementwise("not", np.invert, integers("~{0}") | {"bool": "!{0}"}),
         Elementwise("neg", np.negative, _NEG, rounds=False),
         Elementwise("abs", np.absolute, _ABS, rounds=False),
-        Elementwise("sign", np.sign, numbers("sign_of({0})"), flops=3, rounds=False),
+        Elementwise("sign", np.sign, _SIGN, flops=3, rounds=False),
         Elementwise("floor", np.floor, libm("floor"), rounds=False),
         Elementwise("ceil", np.ceil, libm("ceil"), rounds=False),
         Elementwise("trunc", np.trunc, libm("trunc"), rounds=False),

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from fusescope.ir.graph import Graph
 from fusescope.options import Options
 from fusescope.passes.atomic_scatters import atomic_scatters
+from fusescope.passes.choose_products import choose_products
 from fusescope.passes.common_subexpressions import common_subexpressions
 from fusescope.passes.constant_folding import constant_folding
 from fusescope.passes.dead_code import dead_code
@@ -19,6 +20,7 @@ PASSES: tuple[Callable[[Graph, Options], Graph], ...] = (
     constant_folding,
     simplify,
     common_subexpressions,
+    choose_products,
     atomic_scatters,
     split_reductions,
     dead_code,

@@ -26,7 +26,7 @@ def uniform_value(builder: Builder, node: Node) -> Node | None:
 
 
 def _fold(builder: Builder, node: Node, operands: list[Node]) -> Node | None:
-    if not operands or node.op == "copy" or node.size == 0:
+    if not operands or node.op in ("copy", "call") or node.size == 0:
         return None
     if node.op == "broadcast" and operands[0].is_literal:
         return None

@@ -12,6 +12,8 @@ def dead_code(graph: Graph, options: Options) -> Graph:
     for node in reversed(graph.nodes):
         if node.name in live:
             live.update(node.inputs)
+    # A hand-written kernel writes all its results, wanted or not.
+    live.update([n.name for n in graph.nodes if n.op == "result" and n.inputs[0] in live])
     if len(live) == len(graph.nodes):
         return graph
     nodes = tuple(node for node in graph.nodes if node.name in live)

@@ -1,7 +1,7 @@
 """Removes every read of an array that has no elements."""
 
 from fusescope.ir.builder import Builder
-from fusescope.ir.graph import REDUCTIONS, SOURCES, Graph, Node
+from fusescope.ir.graph import CALLS, REDUCTIONS, SOURCES, Graph, Node
 from fusescope.ir.ops import COMBINERS
 from fusescope.options import Options
 from fusescope.passes.rewrite import rewrite
@@ -13,7 +13,7 @@ def empty_values(graph: Graph, options: Options) -> Graph:
 
 
 def _without_empties(builder: Builder, node: Node, operands: list[Node]) -> Node | None:
-    if node.op in SOURCES:
+    if node.op in SOURCES or node.op in CALLS:
         return None
     if node.size == 0:
         return builder.full(node.shape, 0, node.dtype)

@@ -14,7 +14,11 @@ def retype(graph: Graph, options: Options) -> Graph:
         return graph
 
     def rule(builder: Builder, node: Node, operands: list[Node]) -> Node | None:
-        if node.op == "input" or not any(is_float(n.dtype) for n in (node, *operands)):
+        if node.op == "call":  # a hand-written kernel takes the dtypes that it was written for
+            pairs = zip(operands, graph.operands(graph[node.name]), strict=True)
+            operands = [builder.cast(x, original.dtype) for x, original in pairs]
+            return builder.add("call", operands, node.shape, node.dtype, **node.attrs)
+        if node.op in ("input", "result") or not any(is_float(n.dtype) for n in (node, *operands)):
             return None
         if node.op == "constant":
             return builder.constant(node.attrs["value"], dtype)

@@ -1,20 +1,23 @@
 """Chooses a template for each group, with its threads, vector width and tiles."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from fusescope.fusion.dataflow import Dataflow
+from fusescope.options import Options
+from fusescope.schedule.candidates import candidates
 from fusescope.schedule.elementwise import schedule_elementwise
+from fusescope.schedule.matmul import schedule_matmul
 from fusescope.schedule.rows import schedule_rows
 from fusescope.schedule.settings import Request, Schedule
 from fusescope.schedule.transpose import schedule_transpose
-from fusescope.targets import Target
+
+__all__ = ["candidates", "schedule"]
 
 
-def schedule(flow: Dataflow, target: Target, kernel: str, overrides: Mapping[str, Any]) -> Schedule:
-    request = Request(kernel, target, overrides)
+def schedule(flow: Dataflow, options: Options, kernel: str) -> Schedule:
+    request = Request(kernel, options.target, options.schedule.get(kernel, {}))
     if flow.domain.kind in ("reduction", "scan"):
         chosen: Schedule = schedule_rows(flow, request)
+    elif flow.domain.kind == "matmul":
+        chosen = schedule_matmul(flow, request, options.fast)
     else:
         chosen = schedule_transpose(flow, request) or schedule_elementwise(flow, request)
     request.check_all_used(chosen)

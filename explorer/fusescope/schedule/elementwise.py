@@ -20,9 +20,7 @@ class FlatSchedule(Schedule):
 
 def schedule_elementwise(flow: Dataflow, request: Request) -> FlatSchedule:
     size, kind = flow.domain.size, flow.domain.kind
-    if kind == "matmul":
-        vector = request.vector(1, most=1)
-    elif not request.target.is_gpu:
+    if not request.target.is_gpu:
         vector = request.vector(cpu_lanes(flow.accesses, ROW, size, CPU_BLOCK))
     elif kind == "scatter":  # atomics take one element, so adjacent threads take adjacent ones
         vector = request.vector(1)

@@ -132,7 +132,8 @@ def _gpu_across(flow: Dataflow, request: Request, sweeps: list[Sweep]) -> RowSch
         side_by_side = min(next_power_of_two(vectors), WARP if vectors >= busy * WARP else 8)
     row_threads = threads // side_by_side
     trips = ceil_div(length, row_threads)
-    resident = bool(_live_registers(sweeps)) and _fits(sweeps, trips, vector, threads)
+    unrolled = trips <= MAX_UNROLLED_TRIPS and not _live_registers(sweeps)
+    resident = unrolled or _fits(sweeps, trips, vector, threads)
     return RowSchedule(
         _kind(flow, across=True),
         threads,

@@ -1,7 +1,7 @@
 """What every schedule has, and the user's overrides of it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
@@ -20,6 +20,7 @@ class Schedule:
     threads: int
     vector: int
     blocks: int
+    shared_bytes: int = field(default=0, kw_only=True)  # dynamic shared memory
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -44,6 +45,12 @@ class Request:
         if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
             raise self.refuse(setting, "it must be a positive whole number")
         return int(value)
+
+    def choice(self, setting: str, default: int, allowed: Sequence[int]) -> int:
+        value = self.integer(setting)
+        if value is not None and value not in allowed:
+            raise self.refuse(setting, f"it must be one of {', '.join(map(str, allowed))}")
+        return value or default
 
     def threads(self, default: int) -> int:
         threads = self.integer("threads")

@@ -34,7 +34,7 @@ def vector_base(offset: Expr, width: int, itemsize: int) -> Expr | None:
     return base if width > 1 and aligned and LANE not in base.variables else None
 
 
-def _bytes_at_once(access: Access, name: str, extent: int, width: int) -> int:
+def bytes_at_once(access: Access, name: str, extent: int, width: int) -> int:
     first = of_atom(Variable(name, 0, (extent - 1) // width * width, width))
     binding = {name: first + variable(LANE, width)}
     itemsize = access.node.dtype.itemsize
@@ -55,7 +55,7 @@ def best_width(accesses: Sequence[Access], name: str, extent: int, widths: Itera
     widest = 16 if all(access.node.dtype.itemsize == 1 for access in voters) else 8
 
     def score(width: int) -> int:
-        return sum(a.nbytes * _bytes_at_once(a, name, extent, width) for a in voters)
+        return sum(a.nbytes * bytes_at_once(a, name, extent, width) for a in voters)
 
     return max((width for width in widths if width <= min(widest, extent)), key=score)
 

@@ -22,4 +22,5 @@ TEMPLATES: dict[str, Template] = {
     "column_reduction": reduction,
     "scan": scan,
     "matmul": matmul,
+    "convolution": matmul,
 }

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from fusescope.codegen import spelling
 from fusescope.codegen.region import Lanes, Region, Register
-from fusescope.codegen.statements import Barrier, Gap, Loop, Statement, Verbatim
-from fusescope.codegen.templates.elementwise import lanes_from
-from fusescope.codegen.writer import Writer, below, block_index, define, guarded, thread_index
+from fusescope.codegen.statements import Barrier, Gap, Statement, Verbatim
+from fusescope.codegen.templates.tiles import Cover
+from fusescope.codegen.writer import Writer, block_index, define
 from fusescope.ir.access import ROW
-from fusescope.ir.index import Expr, unflatten, variable
+from fusescope.ir.index import Expr, unflatten
 from fusescope.schedule.settings import ceil_div
 from fusescope.schedule.transpose import TileSchedule
 
@@ -57,24 +57,10 @@ def transpose(writer: Writer, schedule: TileSchedule) -> tuple[list[Statement], 
         side: str, title: str, why: str, slow: tuple[Expr, int], fast: tuple[Expr, int], work: Work
     ) -> list[Statement]:
         """Covers the tile. `slow` and `fast` are each the tile's origin and the array's extent."""
-        tag, inner = writer.step(title, why), list[Statement]()
-        vector, threads = schedule.vector, thread_index(schedule.threads)
-        lines = schedule.threads * vector // tile  # of the tile, covered in one trip
-        trips = ceil_div(tile, lines)
-
-        def named(stem: str, index: Expr) -> Expr:
-            return define(inner, tag, writer.fresh(f"{side}_{stem}"), index)
-
-        line = named("line", variable("j", trips) * lines + threads // (tile // vector))
-        in_tile, line = below(line, tile)
-        cell = named("cell", threads % (tile // vector) * vector)
-        in_rows, row = below(named("row", slow[0] + line), slow[1])
-        in_columns, column = below(named("col", fast[0] + cell), fast[1])
-        lanes = lanes_from(inner, tag, column, vector, fast[1])
-        statements = work(row, column + lanes.index, line, cell + lanes.index, lanes)
-        inner += guarded(tag, (*in_tile, *in_rows, *in_columns), statements)
-        header = f"int j = 0; j < {trips}; ++j"
-        return [Loop(tag, header, inner, "unroll" if writer.gpu else None)] if trips > 1 else inner
+        tag = writer.step(title, why)
+        cover = Cover(writer, tag, side, schedule.threads, (tile, tile), schedule.vector)
+        row, column, lanes = cover.clipped(slow, fast)
+        return cover.around(work(row, column, cover.line, cover.cell + lanes.index, lanes))
 
     why = "Adjacent threads follow the transposed input's own rows, so its loads coalesce."
     body += [Gap(), *sweep("in", "Fill the tile", why, (left, width), (top, height), stage)]

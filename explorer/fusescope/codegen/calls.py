@@ -1,0 +1,98 @@
+"""Launches that no template writes: library products and hand-written kernels."""
+
+import re
+
+from fusescope.codegen.identifiers import identifier
+from fusescope.fusion.group import Group
+from fusescope.ir.calls import WrittenKernel
+from fusescope.ir.dtypes import FLOAT32
+from fusescope.ir.graph import Node
+from fusescope.ir.strides import blas_strides, strides_of
+from fusescope.options import Options
+from fusescope.plan import FLAGS, Argument, Gemm, Launch, Matrices, Step
+
+
+def library_call(name: str, group: Group, options: Options) -> Launch | None:
+    """None unless the group is a product that the library does, with nothing but views around."""
+    graph, nodes = group.graph, group.nodes
+    products = [node for node in nodes if node.attrs.get("library")]
+    if not products:
+        return None
+    (product,), (out,) = products, group.stores
+    batch, stacks = product.shape[:-2], []
+    for operand in graph.operands(product):
+        found = strides_of(graph.by_name, operand, set(group.loads))
+        strides = found and blas_strides(operand.shape, found[2])
+        if found is None or strides is None:
+            return None
+        padded = (0,) * (len(product.shape) - len(strides)) + strides
+        stacks.append(Matrices(found[0].name, found[1], padded))
+    depth = graph[product.inputs[0]].shape[-1]
+    tf32 = options.fast and options.target.architecture >= 80 and product.dtype == FLOAT32
+    gemm = Gemm(batch, product.shape[-2], product.shape[-1], depth, stacks[0], stacks[1], out, tf32)
+    library = "cuBLAS" if options.target.is_gpu else "BLAS"
+
+    def step(node: Node) -> Step:
+        if node is product:
+            return Step(f"Call {library}", f"{library} computes {node.name}.", node.name, (), "op")
+        why = f"It becomes an offset and strides in the call to {library}."
+        return Step(f"{node.name} = {node.op}", why, node.name, (), "silent")
+
+    read = dict.fromkeys(stack.buffer for stack in stacks)
+    arguments = [Argument(identifier(each), each, "read") for each in read]
+    operands = zip(stacks, graph.operands(product), strict=True)
+    return Launch(
+        name=name,
+        kind="library",
+        nodes=tuple(node.name for node in nodes),
+        source=None,
+        flags=(),
+        steps=tuple(map(step, nodes)),
+        schedule={},
+        grid=(1, 1, 1),
+        block=(1, 1, 1),
+        arguments=(*arguments, Argument("out", out, "write")),
+        bytes=product.nbytes + sum(min(x.nbytes, graph[m.buffer].nbytes) for m, x in operands),
+        flops=2 * product.size * depth,
+        gemm=gemm,
+    )
+
+
+def written_call(name: str, group: Group, options: Options) -> Launch | None:
+    """None unless the group is a hand-written kernel."""
+    if group.domain.kind != "call":
+        return None
+    graph, nodes = group.graph, group.nodes
+    (call,) = (node for node in nodes if node.op == "call")
+    kernel: WrittenKernel = call.attrs["kernel"]
+    results = sorted((n for n in nodes if n.op == "result"), key=lambda n: n.attrs["position"])
+    flags = FLAGS[options.precision]
+    text = re.sub(rf"\b{re.escape(kernel.entry)}\b(?=\s*\()", name, kernel.source)
+    source = f"// Compile with {' '.join(flags)}\n{text}"
+    lines = tuple(k for k, line in enumerate(source.split("\n"), 1) if line.strip())
+    arguments = (
+        *(Argument(f"in_{k}", operand, "read") for k, operand in enumerate(call.inputs)),
+        *(Argument(f"out_{k}", node.name, "write") for k, node in enumerate(results)),
+    )
+    why = f"{kernel.op} is a hand-written kernel, so it runs as it stands and fuses with nothing."
+    steps = [Step(f"{call.name} = {kernel.op}", why, call.name, lines, "op")]
+    for node in nodes:
+        if node is not call:
+            why = "It is one of the kernel's arguments."
+            steps.append(Step(f"{node.name} = {node.op}", why, node.name, (), "silent"))
+    return Launch(
+        name=name,
+        kind="registered",
+        nodes=tuple(node.name for node in nodes),
+        source=source,
+        flags=flags,
+        steps=tuple(steps),
+        schedule={},
+        grid=kernel.grid,
+        block=kernel.block,
+        arguments=arguments,
+        bytes=sum(graph[argument.buffer].nbytes for argument in arguments),
+        flops=0,
+        shared_bytes=kernel.shared_bytes,
+        edited=not kernel.trusted,
+    )

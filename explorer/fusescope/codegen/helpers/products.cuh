@@ -1,0 +1,137 @@
+//: multiply_add
+// A product fuses its multiply and add itself, whatever the compiler's flags say.
+__device__ __forceinline__ float multiply_add(float a, float b, float total) { return fmaf(a, b, total); }
+__device__ __forceinline__ double multiply_add(double a, double b, double total) { return fma(a, b, total); }
+__device__ __forceinline__ bool multiply_add(bool a, bool b, bool total) { return total || (a && b); }
+template <typename T>
+__device__ __forceinline__ T multiply_add(T a, T b, T total) { return wrapping_add(total, wrapping_mul(a, b)); }
+
+//: copy_async
+// Starts a 16-byte copy into shared memory that needs no register. Outside the matrix, zeros.
+template <typename T>
+__device__ __forceinline__ void copy_async(T* cell, const T* matrix, long long offset, bool inside = true) {
+  if (inside) __pipeline_memcpy_async(cell, matrix + offset, 16);
+  else *reinterpret_cast<Pack<int, 4>*>(cell) = {};
+}
+
+//: TensorCores
+// An M x N tile of float totals. Each of DOWN x ACROSS warps holds its part as 16 x 16 fragments.
+namespace wmma = nvcuda::wmma;
+
+template <typename Layout>
+struct IsRowMajor { static constexpr bool value = false; };
+template <>
+struct IsRowMajor<wmma::row_major> { static constexpr bool value = true; };
+
+template <typename T, int M, int N, int K, int DOWN, int ACROSS, typename LayoutA, typename LayoutB,
+          typename Precision = T>
+struct TensorCores {
+  static constexpr int ROWS = M / DOWN / 16, COLUMNS = N / ACROSS / 16;
+  static constexpr int STEP = sizeof(T) == 4 ? 8 : 16;
+  wmma::fragment<wmma::accumulator, 16, 16, STEP, float> totals[ROWS][COLUMNS];
+  const int top = threadIdx.x / 32 / ACROSS * (M / DOWN);
+  const int left = threadIdx.x / 32 % ACROSS * (N / ACROSS);
+
+  __device__ __forceinline__ TensorCores() {
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i)
+#pragma unroll
+      for (int j = 0; j < COLUMNS; ++j) wmma::fill_fragment(totals[i][j], 0.0f);
+  }
+
+  template <typename Layout, typename Fragment, int LINES, int CELLS>
+  __device__ __forceinline__ static void read(Fragment& part, const T (&tile)[LINES][CELLS], int y, int x) {
+    wmma::load_matrix_sync(part, IsRowMajor<Layout>::value ? &tile[y][x] : &tile[x][y], CELLS);
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
+    if constexpr (sizeof(T) == 4) {
+#pragma unroll
+      for (int e = 0; e < Fragment::num_elements; ++e) part.x[e] = wmma::__float_to_tf32(part.x[e]);
+    }
+#endif
+  }
+
+  template <typename TileA, typename TileB>
+  __device__ __forceinline__ void accumulate(const TileA& a, const TileB& b) {
+#pragma unroll
+    for (int k = 0; k < K; k += STEP) {
+      wmma::fragment<wmma::matrix_b, 16, 16, STEP, Precision, LayoutB> columns[COLUMNS];
+#pragma unroll
+      for (int j = 0; j < COLUMNS; ++j) read<LayoutB>(columns[j], b, k, left + j * 16);
+#pragma unroll
+      for (int i = 0; i < ROWS; ++i) {
+        wmma::fragment<wmma::matrix_a, 16, 16, STEP, Precision, LayoutA> rows;
+        read<LayoutA>(rows, a, top + i * 16, k);
+#pragma unroll
+        for (int j = 0; j < COLUMNS; ++j) wmma::mma_sync(totals[i][j], rows, columns[j], totals[i][j]);
+      }
+    }
+  }
+
+  template <int CELLS>
+  __device__ __forceinline__ void write(float (*tile)[CELLS]) const {
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i)
+#pragma unroll
+      for (int j = 0; j < COLUMNS; ++j)
+        wmma::store_matrix_sync(&tile[top + i * 16][left + j * 16], totals[i][j], CELLS, wmma::mem_row_major);
+  }
+};
+
+//: RegisterTiles
+// An M x N tile of totals. Each of DOWN x ACROSS threads holds a few rows by a few columns of it,
+// so that one read of shared memory feeds several multiplications.
+template <typename R, int M, int N, int K, int DOWN, int ACROSS, bool A_ALONG_K, bool B_ALONG_K>
+struct RegisterTiles {
+  static constexpr int ROWS = M / DOWN, COLUMNS = N / ACROSS;
+  R totals[ROWS][COLUMNS] = {};
+
+  // A thread's i-th row or column. They come in adjacent runs where the tile lies that way.
+  template <int COUNT, int THREADS, bool ALONG_K>
+  __device__ __forceinline__ static int place(int thread, int i) {
+    constexpr int RUN = ALONG_K ? 1 : COUNT < 4 ? COUNT : 4;
+    return i / RUN * RUN * THREADS + thread * RUN + i % RUN;
+  }
+  __device__ static int row(int i) { return place<ROWS, DOWN, A_ALONG_K>(threadIdx.x / ACROSS, i); }
+  __device__ static int column(int j) { return place<COLUMNS, ACROSS, B_ALONG_K>(threadIdx.x % ACROSS, j); }
+
+  template <typename TileA, typename TileB>
+  __device__ __forceinline__ void accumulate(const TileA& a, const TileB& b) {
+#pragma unroll
+    for (int k = 0; k < K; ++k) {
+      R columns[COLUMNS];
+#pragma unroll
+      for (int j = 0; j < COLUMNS; ++j) columns[j] = R(B_ALONG_K ? b[column(j)][k] : b[k][column(j)]);
+#pragma unroll
+      for (int i = 0; i < ROWS; ++i) {
+        const R factor = R(A_ALONG_K ? a[row(i)][k] : a[k][row(i)]);
+#pragma unroll
+        for (int j = 0; j < COLUMNS; ++j) totals[i][j] = multiply_add(factor, columns[j], totals[i][j]);
+      }
+    }
+  }
+
+  template <int CELLS>
+  __device__ __forceinline__ void write(R (*tile)[CELLS]) const {
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i)
+#pragma unroll
+      for (int j = 0; j < COLUMNS; ++j) tile[row(i)][column(j)] = totals[i][j];
+  }
+};
+
+//: multiply_tiles
+// Adds a @ b to `totals`, in pieces of 4 x 16 that a processor can hold in vector registers.
+template <typename R, int M, int N, int K>
+__device__ __forceinline__ void multiply_tiles(R (&totals)[M][N], const R (&a)[M][K], const R (&b)[K][N]) {
+  for (int m = 0; m < M; m += 4)
+    for (int n = 0; n < N; n += 16) {
+      R piece[4][16];
+      for (int i = 0; i < 4; ++i)
+        for (int v = 0; v < 16; ++v) piece[i][v] = totals[m + i][n + v];
+      for (int k = 0; k < K; ++k)
+        for (int i = 0; i < 4; ++i)
+          for (int v = 0; v < 16; ++v) piece[i][v] = multiply_add(a[m + i][k], b[k][n + v], piece[i][v]);
+      for (int i = 0; i < 4; ++i)
+        for (int v = 0; v < 16; ++v) totals[m + i][n + v] = piece[i][v];
+    }
+}

@@ -1,0 +1,212 @@
+"""Schedules matrix products: the tile that a block owns, and how its operands get there."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from fusescope.errors import OptionError
+from fusescope.fusion.dataflow import Access, Dataflow, Value, needed
+from fusescope.ir.access import COLUMN, INNER, ROW
+from fusescope.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType, accumulator_of
+from fusescope.ir.layout import fastest_variables, mostly_across_rows
+from fusescope.plan import ALIGNMENT
+from fusescope.schedule.settings import GPU_VECTORS, Request, Schedule, ceil_div, next_power_of_two
+from fusescope.schedule.vectors import best_width, bytes_at_once
+from fusescope.targets import WARP, Target
+
+Engine = Literal["tensor_cores", "registers", "loops"]
+FRAGMENT = 16
+THREADS_ACROSS = 16
+"""With register tiles, this many threads lie side by side along a row of the result."""
+SIDES = (32, 64, 128, 256)
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tile of `lines` by `cells`, whose cells run along the axis that is adjacent in memory."""
+
+    value: Value
+    along_depth: bool
+    lines: int
+    cells: int
+    padding: int  # spare cells, which shift each line to other banks of shared memory
+    vector: int
+    is_copied: bool  # asynchronously, without passing through registers
+
+
+@dataclass(frozen=True)
+class MatmulSchedule(Schedule):
+    """`vector` is the epilogue's. `grid` counts the warps, or threads, down and across a tile."""
+
+    engine: Engine
+    tile_m: int
+    tile_n: int
+    tile_k: int
+    stages: int
+    grid: tuple[int, int]
+    a: Operand
+    b: Operand
+    across: bool  # the epilogue's stores are adjacent down the tile's columns
+    result_padding: int
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        tiles = {"tile_m": self.tile_m, "tile_n": self.tile_n, "tile_k": self.tile_k}
+        return {**super().settings, **tiles, "stages": self.stages}
+
+    def tile_bytes(self, operand: Operand, dtype: DType) -> int:
+        return self.stages * operand.lines * (operand.cells + operand.padding) * dtype.itemsize
+
+
+def depth_of(flow: Dataflow) -> int:
+    return flow.graph[flow.of_kind("product")[0].node.inputs[0]].shape[-1]
+
+
+def operand_dtype(flow: Dataflow) -> DType:
+    """The result's too, except that a product of halves may keep its float32 totals."""
+    return flow.graph[flow.of_kind("product")[0].node.inputs[0]].dtype
+
+
+def _engine(dtype: DType, target: Target, fast: bool) -> Engine:
+    if not target.is_gpu:
+        return "loops"
+    since_ampere = dtype == BFLOAT16 or (dtype == FLOAT32 and fast)
+    usable = dtype == FLOAT16 or (since_ampere and target.architecture >= 80)
+    return "tensor_cores" if usable else "registers"
+
+
+def _default_tile(flow: Dataflow, engine: Engine, dtype: DType, target: Target) -> tuple[int, int]:
+    """The largest tile of which two fit a multiprocessor, and of which there are enough."""
+    domain = flow.domain
+    roomy = engine == "tensor_cores" and target.shared_bytes_per_multiprocessor >= 160 * 1024
+    large = engine != "loops" and dtype.itemsize < 8
+    for m, n in [(128, 128)] * roomy + [(128, 64)] * large + [(64, 64)]:
+        m, n = (max(32, min(side, next_power_of_two(size))) for side, size in
+                ((m, domain.rows), (n, domain.columns)))  # fmt: skip
+        tiles = domain.batches * ceil_div(domain.rows, m) * ceil_div(domain.columns, n)
+        if tiles >= target.multiprocessors:
+            break
+    return m, n
+
+
+def schedule_matmul(flow: Dataflow, request: Request, fast: bool) -> MatmulSchedule:
+    (product,), domain, target = flow.of_kind("product"), flow.domain, request.target
+    dtype = operand_dtype(flow)
+    engine = _engine(dtype, target, fast)
+    default_m, default_n = _default_tile(flow, engine, dtype, target)
+    tile_m = request.choice("tile_m", default_m, SIDES)
+    tile_n = request.choice("tile_n", default_n, SIDES)
+    default_k = 64 if engine == "loops" else 32 if dtype.itemsize <= 2 else 16
+    tile_k = request.choice("tile_k", default_k, (16, 32, 64))
+    per_thread = 64 if engine == "tensor_cores" else 32 if dtype.itemsize < 8 else 16
+    threads = request.threads(min(256, max(128, tile_m * tile_n // per_thread)))
+
+    a = _operand(flow, product.operands[0], ROW, (tile_m, tile_k), engine, target)
+    b = _operand(flow, product.operands[1], COLUMN, (tile_n, tile_k), engine, target)
+    deep = (a.is_copied or b.is_copied) and depth_of(flow) > 2 * tile_k
+    stages = request.choice("stages", 3 if deep else 2, (2, 3, 4)) if target.is_gpu else 1
+    if not target.is_gpu:
+        request.choice("stages", 1, (1,))
+
+    epilogue = [access for access in flow.accesses if INNER not in access.offset.variables]
+    across = mostly_across_rows((access.offset, access.nbytes) for access in epilogue)
+    name, extent, side = (ROW, domain.rows, tile_m) if across else (COLUMN, domain.columns, tile_n)
+    if target.is_gpu:
+        widths = (width for width in GPU_VECTORS if extent % width == 0)
+        vector = request.vector(best_width(epilogue, name, extent, widths), dividing=[extent])
+    else:
+        vector = request.choice("vector", side, [each for each in SIDES if each <= side])
+
+    windowed = any(node.op == "window" for node in flow.nodes)
+    schedule = MatmulSchedule(
+        "convolution" if windowed else "matmul",
+        threads,
+        vector,
+        blocks=domain.batches * ceil_div(domain.rows, tile_m) * ceil_div(domain.columns, tile_n),
+        engine=engine,
+        tile_m=tile_m,
+        tile_n=tile_n,
+        tile_k=tile_k,
+        stages=stages,
+        grid=_grid(request, engine, threads, tile_m, tile_n),
+        a=a,
+        b=b,
+        across=across,
+        result_padding=0 if engine == "loops" else 4 if across or engine == "registers" else 8,
+    )
+    return _with_shared_memory(schedule, dtype, request) if target.is_gpu else schedule
+
+
+def _refuse(request: Request, reason: str) -> OptionError:
+    settings = ", ".join(f"{name}={value}" for name, value in request.overrides.items())
+    return OptionError(f"{request.kernel} cannot run with {settings}: {reason}.")
+
+
+def _grid(request: Request, engine: Engine, threads: int, m: int, n: int) -> tuple[int, int]:
+    if engine == "loops":
+        if m * n > 128 * 128:
+            raise _refuse(request, "the tile would not fit the stack")
+        return 1, 1
+    if m * n > 128 * threads or m * n > 128 * 256:
+        raise _refuse(request, f"{threads} threads cannot hold a {m} x {n} tile in registers")
+    if engine == "registers":
+        grids = [(threads // THREADS_ACROSS, THREADS_ACROSS)]
+        unit = 1
+    else:
+        warps, unit = threads // WARP, FRAGMENT
+        grids = [(down, warps // down) for down in range(1, warps + 1) if warps % down == 0]
+    grids = [(down, over) for down, over in grids if m % (down * unit) == n % (over * unit) == 0]
+    if not grids:
+        raise _refuse(request, f"{threads} threads cannot share a {m} x {n} tile evenly")
+    return min(grids, key=lambda grid: m // grid[0] + n // grid[1])  # the fewest operands to read
+
+
+def _operand(
+    flow: Dataflow, value: Value, side: str, tile: tuple[int, int], engine: Engine, target: Target
+) -> Operand:
+    """`side` is the operand's variable other than the depth, and `tile` is (its side, depth)."""
+    dtype = operand_dtype(flow)
+    loads = [
+        Access(v.node, v.offset, v.guard, v.node.nbytes)
+        for v in needed([value])
+        if v.kind == "load"
+    ]
+    largest = max(loads, key=lambda load: load.nbytes, default=None)
+    along_depth = largest is None or INNER in fastest_variables(largest.offset)
+    if engine == "loops":  # its inner loop runs along the rows of both b and the result
+        along_depth = side == ROW
+    elif (
+        largest and len(largest.offset.terms) > 1 and side in largest.offset.terms[-2][0].variables
+    ):
+        along_depth &= abs(largest.offset.terms[-2][1]) > 2  # a window's cells overlap the next's
+    lines, cells = tile if along_depth else tile[::-1]
+    if engine == "loops":
+        return Operand(value, along_depth, lines, cells, 0, cells, is_copied=False)
+
+    name = INNER if along_depth else side
+    extent = {INNER: depth_of(flow), ROW: flow.domain.rows, COLUMN: flow.domain.columns}[name]
+    vector, at_once = 1, 0
+    for width in (w for w in GPU_VECTORS if extent % w == 0 and w * dtype.itemsize <= ALIGNMENT):
+        if (
+            largest
+            and bytes_at_once(largest, name, extent, width) == width * largest.node.dtype.itemsize
+        ):
+            vector, at_once = width, width * dtype.itemsize
+    plain = value.kind == "load" and value.node.dtype == dtype and name in value.offset.variables
+    is_copied = plain and at_once == ALIGNMENT and target.architecture >= 80
+    # TF32 fragments read four lines of eight cells from a tile whose lines are the depth.
+    twice = engine == "tensor_cores" and dtype == FLOAT32 and not along_depth
+    padding = ALIGNMENT // dtype.itemsize * (2 if twice else 1)
+    return Operand(value, along_depth, lines, cells, padding, vector, is_copied)
+
+
+def _with_shared_memory(schedule: MatmulSchedule, dtype: DType, request: Request) -> MatmulSchedule:
+    """The result's tile is laid over the operands' tiles, which are dead by then."""
+    operands = schedule.tile_bytes(schedule.a, dtype) + schedule.tile_bytes(schedule.b, dtype)
+    row = (schedule.tile_n + schedule.result_padding) * accumulator_of(dtype).itemsize
+    needs, target = max(operands, schedule.tile_m * row), request.target
+    limit = target.shared_bytes_per_multiprocessor - (1024 if target.architecture >= 80 else 0)
+    if needs > limit:
+        raise _refuse(
+            request, f"it needs {needs:,} bytes of shared memory, and {target.name} has {limit:,}"
+        )
+    return replace(schedule, shared_bytes=needs)

@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import fusescope as fs
+from fusescope.ir.dtypes import CTYPES
+from fusescope.schedule import candidates
+from fusescope.targets import TARGETS
+
+
+def whole(*shapes, dtype=np.float32):
+    """Small whole numbers, whose products are exact in any order."""
+    rng = np.random.default_rng(0)
+    return [rng.integers(-2, 3, shape).astype(dtype) for shape in shapes]
+
+
+def assert_matches(program, function, arguments):
+    np.testing.assert_equal(program(*arguments), function(*arguments))
+
+
+@pytest.mark.parametrize("dtype", CTYPES, ids=str)
+def test_every_dtype(dtype, compile_here):
+    arguments = whole((40, 48), (48, 80), dtype=dtype)
+    program = compile_here(np.matmul, *arguments, matmul="generated")
+    assert [kernel.kind for kernel in program.kernels] == ["matmul"]
+    np.testing.assert_array_equal(program(*arguments), np.matmul(*arguments), strict=True)
+
+
+SPELLINGS = {
+    "ragged": (lambda a, b: a @ b, (37, 53), (53, 131)),
+    "transposed": (lambda a, b: a.T @ b.T, (72, 40), (136, 72)),
+    "batched": (lambda a, b: a @ b, (2, 1, 9, 16), (3, 16, 24)),
+    "one matrix for a batch": (lambda a, b: a @ b, (3, 9, 16), (16, 24)),
+    "heads": (lambda q, k: np.einsum("bshd,bthd->bhst", q, k), (2, 24, 3, 8), (2, 16, 3, 8)),
+    "sliced and reversed": (lambda a, b: a[1:, 3:35] @ b[::-1, ::2], (20, 40), (32, 40)),
+    "tensordot": (lambda a, b: np.tensordot(a, b, ([0, 2], [1, 0])), (4, 9, 6), (6, 4, 10)),
+    "with itself": (lambda a, b: a @ a.T + b, (24, 16), (24,)),
+    "with ones": (lambda a, b: np.ones((9, 16), a.dtype) @ a + b, (16, 24), (24,)),
+    "matrix and vector": (lambda a, b: a @ b, (70, 96), (96,)),
+    "vector and matrix": (lambda a, b: np.dot(a, b), (96,), (96, 70)),
+    "empty": (lambda a, b: a @ b + 1, (5, 0), (0, 7)),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+@pytest.mark.parametrize(
+    ("dtype", "matmul"),
+    [(np.float16, "generated"), (np.float32, "generated"), (np.float32, "library")],
+)
+def test_spellings_of_a_product(name, dtype, matmul, compile_here):
+    function, *shapes = SPELLINGS[name]
+    arguments = whole(*shapes, dtype=dtype)
+    program = compile_here(function, *arguments, matmul=matmul)
+    assert len(program.kernels) == 1 or matmul == "library"
+    assert_matches(program, function, arguments)
+
+
+def epilogue(x, w, bias, scale, residual):
+    y = (x @ w + bias) * scale
+    return np.maximum(y, 0).astype(np.float32) + residual, (y > 1).T, y.reshape(4, 10, 24)
+
+
+def test_an_epilogue_takes_broadcasts_casts_several_outputs_and_views(compile_here):
+    arguments = whole((40, 32), (32, 24), (24,), (40, 1), (40, 24), dtype=np.float16)
+    program = compile_here(epilogue, *arguments, matmul="generated")
+    (kernel,) = program.kernels
+    assert_matches(program, epilogue, arguments)
+    kinds = [step.kind for step in kernel.steps]
+    assert (kinds.count("main_loop"), kinds.count("load"), kinds.count("store")) == (1, 3, 3)
+    assert {step.node: step.index for step in kernel.steps}["bias"].startswith("out_col")
+
+
+def test_a_library_call_has_no_source_and_says_why_nothing_fuses():
+    arguments = whole((40, 32), (24, 32))
+    program = fs.compile(lambda x, w: np.tanh(x @ w.T), *arguments, target="cpu")
+    assert [(k.kind, k.source is None) for k in program.kernels] == [
+        ("library", True),
+        ("elementwise", False),
+    ]
+    assert "library" in program.decisions.reason.item()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "target", "precision", "instruction"),
+    [
+        (np.float16, "t4", "exact", "wmma.mma"),
+        (bfloat16, "t4", "exact", "fma.rn.f32"),
+        (bfloat16, "a100", "exact", "bf16.bf16"),
+        (np.float32, "a100", "exact", "fma.rn.f32"),
+        (np.float32, "a100", "fast", "tf32"),
+        (np.float32, "t4", "fast", "fma.rn.f32"),
+    ],
+)
+def test_each_target_gets_instructions_that_it_has(dtype, target, precision, instruction):
+    arguments = whole((72, 96), (96, 40), dtype=dtype)
+    program = fs.compile(np.matmul, *arguments, target=target, precision=precision)
+    assert instruction in program.kernels[0].inspect().ptx
+    report = program.check()
+    assert report.ok, report
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_tile_settings_run_or_are_refused(dtype):
+    arguments, ran = whole((136, 136), (136, 264), dtype=dtype), 0
+    for settings in candidates("matmul", TARGETS["h100"])[::5]:
+        try:
+            program = fs.compile(np.matmul, *arguments, schedule={"matmul_0": settings})
+        except fs.FusescopeError as error:
+            assert "matmul_0 cannot run with" in str(error)
+            continue
+        assert settings.items() <= program.kernels[0].schedule.items()
+        assert_matches(program, np.matmul, arguments)
+        ran += 1
+    assert ran >= 5
+
+
+def test_a_tile_too_large_for_the_target_is_refused():
+    schedule = {"matmul_0": {"tile_m": 128, "tile_n": 128}}
+    with pytest.raises(fs.FusescopeError, match="shared memory, and t4 has 65,536"):
+        fs.compile(np.matmul, *whole((256, 256), (256, 256)), target="t4", schedule=schedule)
