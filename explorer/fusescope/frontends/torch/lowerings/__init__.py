@@ -1,0 +1,22 @@
+"""What each ATen op is in the graph IR. Ops that are not here are decomposed by PyTorch."""
+
+from fusescope.frontends.torch.lowerings import (
+    elementwise,
+    indexing,
+    layers,
+    movement,
+    reductions,
+    spatial,
+)
+from fusescope.frontends.torch.lowerings.table import LOWERINGS, Op, name_of
+
+__all__ = ["KINDS", "LOWERINGS", "Op", "name_of"]
+
+KINDS = {
+    "Elementwise": elementwise,
+    "Views, copies and new tensors": movement,
+    "Reductions and scans": reductions,
+    "Indexing": indexing,
+    "Products, activations and norms": layers,
+    "Convolution, pooling and resizing": spatial,
+}

@@ -1,0 +1,201 @@
+"""Views, copies and new tensors. The lowering of a view may use the IR's views and nothing else."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from fusescope.errors import UnsupportedError
+from fusescope.frontends.composites import movement
+from fusescope.frontends.composites.convolution import pad_space
+from fusescope.frontends.torch.lowerings.table import Op, Operand, lowers
+from fusescope.ir.builder import normal_axis
+from fusescope.ir.dtypes import FLOAT64, INT64, is_float
+from fusescope.ir.graph import Node
+
+
+@lowers("clone", "_to_copy", "alias", "detach", "lift_fresh", "lift_fresh_copy")
+@lowers("prims::convert_element_type", "prims::view_of", "prims::clone")
+def same(op: Op, x: Node, *_: Any, dtype: Any = None) -> Node:
+    return x
+
+
+@lowers("view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze")
+@lowers("prims::squeeze", "prims::split_dim", "prims::collapse_view", "prims::reshape")
+def reshape(op: Op, x: Node, *_: Any) -> Node:
+    return op.builder.reshape(x, op.shape)
+
+
+@lowers("view.dtype")
+def reinterpret(op: Op, x: Node, dtype: Any) -> Node:
+    if x.dtype != op.dtype:
+        raise UnsupportedError("Viewing a tensor's bits as another dtype is not supported.")
+    return x
+
+
+@lowers("as_strided")
+def as_strided(op: Op, x: Node, *_: Any) -> Node:
+    """PyTorch's own code uses it to restride axes of size 1, which changes no value."""
+    before, after = op.given[0], op.results[0]
+    axes = zip(x.shape, before.stride(), after.stride(), strict=False)
+    moved = before.storage_offset() != after.storage_offset() or x.shape != op.shape
+    if moved or any(size > 1 and old != new for size, old, new in axes):
+        raise UnsupportedError("as_strided is not supported. Use slices, expand or unfold.")
+    return x
+
+
+@lowers("expand")
+def expand(op: Op, x: Node, size: Any) -> Node:
+    return op.builder.broadcast(x, op.shape)
+
+
+@lowers("prims::broadcast_in_dim")
+def broadcast_in_dim(op: Op, x: Node, shape: Sequence[int], axes: Sequence[int]) -> Node:
+    added = [axis for axis in range(len(shape)) if axis not in axes]
+    return op.builder.broadcast(movement.expand_dims(op.builder, x, added), shape)
+
+
+@lowers("permute", "prims::transpose")
+def permute(op: Op, x: Node, axes: Sequence[int]) -> Node:
+    return op.builder.transpose(x, axes)
+
+
+@lowers("transpose", "t")
+def transpose(op: Op, x: Node, first: int = 0, second: int = -1) -> Node:
+    return movement.swap_axes(op.builder, x, first, second) if x.shape else x
+
+
+@lowers("slice")
+def slice_(op: Op, x: Node, axis: int, start: int | None, stop: int | None, step: int) -> Node:
+    return movement.slice_axis(op.builder, x, axis, slice(start, stop, step))
+
+
+@lowers("select")
+def select(op: Op, x: Node, axis: int, index: int) -> Node:
+    return reshape(op, slice_(op, x, axis, index, index + 1 or None, 1))
+
+
+@lowers("split", "split_with_sizes", "unsafe_split", "unsafe_split_with_sizes")
+def split(op: Op, x: Node, sizes: Any, axis: int) -> list[Node]:
+    boundaries = accumulate(part.shape[axis] for part in op.results[:-1])
+    return movement.split(op.builder, x, axis, list(boundaries)) if op.results else []
+
+
+@lowers("unbind")
+def unbind(op: Op, x: Node, axis: int) -> list[Node]:
+    return movement.unstack(op.builder, x, axis)
+
+
+@lowers("diagonal")
+def diagonal(op: Op, x: Node, offset: int, first: int, second: int) -> Node:
+    return movement.diagonal(op.builder, x, first, second, offset)
+
+
+@lowers("unfold")
+def unfold(op: Op, x: Node, axis: int, size: int, step: int) -> Node:
+    if not x.shape or not size:
+        return op.builder.broadcast(op.builder.reshape(x, [1]) if size else _none(op, x), op.shape)
+    return op.builder.window(x, [axis], [size], [step])
+
+
+def _none(op: Op, x: Node) -> Node:
+    return op.builder.slice(op.builder.reshape(x, [x.size]), [slice(0)])
+
+
+@lowers("copy")
+def copy(op: Op, x: Node, source: Operand, non_blocking: bool = False) -> Node:
+    source = op.value(source)
+    extra = range(len(source.shape) - len(x.shape))
+    return op.builder.broadcast(movement.squeeze(op.builder, source, extra), x.shape)
+
+
+@lowers("slice_scatter")
+def slice_scatter(op: Op, x: Node, values: Node, axis: int, *cells: int | None) -> Node:
+    leading = [slice(None)] * normal_axis(axis, len(x.shape))
+    return op.builder.update(x, [*leading, slice(*cells)], values)
+
+
+@lowers("select_scatter")
+def select_scatter(op: Op, x: Node, values: Node, axis: int, index: int) -> Node:
+    values = movement.expand_dims(op.builder, values, [axis])
+    return slice_scatter(op, x, values, axis, index, index + 1 or None)
+
+
+@lowers("select_backward")
+def select_backward(op: Op, gradient: Node, shape: Any, axis: int, index: int) -> Node:
+    return select_scatter(op, zeros(op), gradient, axis, index)
+
+
+@lowers("cat")
+def cat(op: Op, parts: Sequence[Node], axis: int) -> Node:
+    kept = [op.value(part) for part in parts if part.size]
+    return op.builder.concat(kept, axis) if kept else zeros(op)
+
+
+@lowers("stack")
+def stack(op: Op, parts: Sequence[Node], axis: int) -> Node:
+    return movement.stack(op.builder, [op.value(part) for part in parts], axis)
+
+
+@lowers("flip")
+def flip(op: Op, x: Node, axes: Sequence[int]) -> Node:
+    return movement.flip(op.builder, x, axes) if x.shape else x
+
+
+@lowers("roll")
+def roll(op: Op, x: Node, shifts: Sequence[int], axes: Sequence[int]) -> Node:
+    if not axes or not x.shape:
+        x, axes = op.builder.reshape(x, [x.size]), [0]
+    for shift, axis in zip(shifts, axes, strict=True):
+        x = movement.roll(op.builder, x, axis, shift)
+    return reshape(op, x)
+
+
+@lowers("repeat")
+def repeat(op: Op, x: Node, counts: Sequence[int]) -> Node:
+    return movement.tile(op.builder, x, counts)
+
+
+@lowers("tril")
+def tril(op: Op, x: Node, offset: int) -> Node:
+    return movement.triangle(op.builder, x, offset, upper=False)
+
+
+@lowers("triu")
+def triu(op: Op, x: Node, offset: int) -> Node:
+    return movement.triangle(op.builder, x, offset, upper=True)
+
+
+@lowers("constant_pad_nd")
+def constant_pad(op: Op, x: Node, widths: Sequence[int], fill: float) -> Node:
+    pairs = list(zip(widths[::2], widths[1::2], strict=True))[::-1]
+    return pad_space(op.builder, x, pairs, op.value(fill).attrs["value"])
+
+
+@lowers("zeros", "zeros_like", "new_zeros", "zero", "_efficientzerotensor")
+@lowers("empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided", "empty_permuted")
+def zeros(op: Op, *_: Any, dtype: Any = None) -> Node:
+    return full(op, 0)
+
+
+@lowers("ones", "ones_like", "new_ones")
+def ones(op: Op, *_: Any, dtype: Any = None) -> Node:
+    return full(op, 1)
+
+
+@lowers("full", "full_like", "new_full", "fill", "scalar_tensor")
+def full(op: Op, *arguments: Any, dtype: Any = None) -> Node:
+    return op.builder.broadcast(op.value(arguments[-1]), op.shape)
+
+
+@lowers("arange")
+def arange(op: Op, *bounds: float, dtype: Any = None) -> Node:
+    start, _, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    whole = not is_float(op.dtype) or all(isinstance(x, int) for x in (start, step))
+    values = op.builder.iota(op.shape[0], INT64 if whole else FLOAT64)
+    values = values if step == 1 else op.apply("mul", values, step)
+    return values if start == 0 else op.apply("add", values, start)
+
+
+@lowers("prims::iota")
+def iota(op: Op, length: int, start: int, step: int, **_: Any) -> Node:
+    return arange(op, start, start + length * step, step)

@@ -1,0 +1,53 @@
+"""The tensor that a program sees while it is traced."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._mode_utils import no_dispatch
+
+from fusescope.errors import UnsupportedError
+from fusescope.frontends.torch.memory import View
+
+
+class Tracer(Tensor):
+    """It claims a real device, so that the program takes the paths that it would take there.
+
+    `meta` is a meta tensor like it, on which PyTorch works out shapes, strides and dtypes.
+    """
+
+    meta: Tensor
+    memory: View
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def __new__(cls, meta: Tensor, memory: View, device: torch.device) -> "Tracer":
+        tracer = Tensor._make_wrapper_subclass(
+            cls, meta.shape, meta.stride(), meta.storage_offset(), dtype=meta.dtype, device=device
+        )
+        tracer.meta, tracer.memory = meta, memory
+        return tracer
+
+    def become(self, other: "Tracer") -> None:
+        """Takes another's shape and memory, as `unsqueeze_` does."""
+        self.meta, self.memory = other.meta, other.memory
+        layout = other.storage_offset(), other.shape, other.stride()
+        with no_dispatch(), torch._C._PreserveDispatchKeyGuard():  # type: ignore[attr-defined]
+            torch._C._set_meta_in_tls_dispatch_include(True)
+            self.set_(other.untyped_storage(), *layout)  # type: ignore[arg-type]
+
+    @classmethod
+    def __torch_dispatch__(cls, *arguments: Any, **keywords: Any) -> Any:  # type: ignore[override]
+        raise UnsupportedError(
+            "This tensor was kept from a run that fusescope traced, and has no values. Have the "
+            "function return what it computes, and not store it."
+        )
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"tensor(..., size={tuple(self.shape)}, dtype={self.dtype})"
+
+
+def unwrapped(tensor: Tensor) -> Tensor:
+    """The tensor under the wrappers of `torch.func`."""
+    return torch.func.debug_unwrap(tensor, recurse=True)
