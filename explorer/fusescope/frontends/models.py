@@ -6,7 +6,7 @@ An importer reads its file into a `Model`, whose `lower` walks the ops. `ModelSo
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -115,6 +115,7 @@ class Lowering:
         self.fixed: dict[str, Array] = {}
         self._examples = examples
         self._known: dict[str, Array] = {}
+        self._independent: set[str] = set()
         self._labels: dict[str, str] = {}
         self._calls = 0
 
@@ -152,7 +153,10 @@ class Lowering:
 
     def depends_on_inputs(self, node: Node) -> bool:
         """Whether it needs their values. Their shapes are constants."""
-        return not _needed(self.builder.nodes, [node.name]).isdisjoint(self.inputs)
+        needed = _needed(self.builder.nodes, [node.name], self._independent)
+        if needed.isdisjoint(self.inputs):
+            self._independent |= needed
+        return node.name not in self._independent
 
     def _evaluate(self, node: Node) -> Array:
         if node.op == "input":
@@ -341,10 +345,12 @@ def _contents(example: Any) -> Hashable:
     return _copied(example).astype(example.dtype.newbyteorder("=")).tobytes()
 
 
-def _needed(nodes: Mapping[str, Node], roots: Iterable[str]) -> set[str]:
+def _needed(
+    nodes: Mapping[str, Node], roots: Sequence[str], seen: Set[str] = frozenset()
+) -> set[str]:
     found, pending = set(roots), list(roots)
     while pending:
-        new = set(nodes[pending.pop()].inputs) - found
+        new = set(nodes[pending.pop()].inputs) - found - seen
         found |= new
         pending += new
     return found

@@ -1,0 +1,28 @@
+"""A rule for each ONNX op whose function body is missing in some opset, or loses accuracy."""
+
+from fusescope.frontends.onnx.op import Rule
+from fusescope.frontends.onnx.rules import (
+    control,
+    elementwise,
+    indexing,
+    layers,
+    quantisation,
+    recurrence,
+    reductions,
+    sampling,
+    shapes,
+    windows,
+)
+
+RULES: dict[str, Rule] = (
+    elementwise.RULES
+    | shapes.RULES
+    | indexing.RULES
+    | reductions.RULES
+    | layers.RULES
+    | windows.RULES
+    | sampling.RULES
+    | quantisation.RULES
+    | recurrence.RULES
+    | control.RULES
+)

@@ -1,0 +1,142 @@
+"""Reductions, running totals and rankings."""
+
+from collections.abc import Callable, Sequence
+
+from fusescope.errors import LimitError, ShapeError
+from fusescope.frontends.composites import indexing, movement, statistics
+from fusescope.frontends.composites.layers import widen
+from fusescope.frontends.onnx.op import Op, Rule
+from fusescope.frontends.onnx.rules.elementwise import divide
+from fusescope.ir.builder import normal_axis
+from fusescope.ir.dtypes import FLOAT64, INT32, is_float
+from fusescope.ir.graph import Node
+from fusescope.ir.ops import COMBINERS
+
+LONGEST_RANKED = 16_384
+"""TopK compares every pair of cells along its axis."""
+
+Reduction = Callable[[Op, Node, Sequence[int]], Node]
+"""It keeps the reduced axes, and may give a wider dtype."""
+
+
+def _total(op: Op, x: Node, axes: Sequence[int], name: str = "sum") -> Node:
+    if any(x.shape[axis] == 0 for axis in axes):
+        shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+        return op.builder.full(shape, COMBINERS[name].identity(x.dtype), x.dtype)
+    return op.builder.reduce(name, x, axes, keepdims=True) if axes else x
+
+
+def _real(op: Op, x: Node) -> Node:
+    return widen(op.builder, x) if is_float(x.dtype) else op.builder.cast(x, FLOAT64)
+
+
+def _mean(op: Op, x: Node, axes: Sequence[int]) -> Node:
+    if is_float(x.dtype):
+        return statistics.mean(op.builder, x, axes, keepdims=True) if axes else x
+    total = _total(op, x, axes)
+    return divide(op, total, op.builder.constant(x.size // max(total.size, 1), x.dtype))
+
+
+def _squares(op: Op, x: Node, axes: Sequence[int]) -> Node:
+    wide = widen(op.builder, x)
+    return _total(op, op.apply("mul", wide, wide), axes)
+
+
+def _log_sum_exp(op: Op, x: Node, axes: Sequence[int]) -> Node:
+    wide = _real(op, x)
+    largest = _total(op, wide, axes, "max")
+    shift = op.where(op.apply("isfinite", largest), largest, 0)
+    total = _total(op, op.apply("exp", op.apply("sub", wide, shift)), axes)
+    return op.apply("add", op.apply("log", total), shift)
+
+
+REDUCTIONS: dict[str, Reduction] = {
+    "ReduceL1": lambda op, x, axes: _total(op, op.apply("abs", x), axes),
+    "ReduceL2": lambda op, x, axes: op.apply("sqrt", _squares(op, _real(op, x), axes)),
+    "ReduceLogSum": lambda op, x, axes: op.apply("log", _total(op, _real(op, x), axes)),
+    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceMax": lambda op, x, axes: _total(op, x, axes, "max"),
+    "ReduceMean": _mean,
+    "ReduceMin": lambda op, x, axes: _total(op, x, axes, "min"),
+    "ReduceProd": lambda op, x, axes: _total(op, x, axes, "prod"),
+    "ReduceSum": _total,
+    "ReduceSumSquare": _squares,
+}
+
+
+def _reduce(reduction: Reduction) -> Rule:
+    def rule(op: Op, x: Node, axes: Node | None = None) -> Node:
+        everything = () if op["noop_with_empty_axes"] else range(len(x.shape))
+        named = movement.distinct_axes(op.setting("axes", axes) or everything, len(x.shape))
+        result = op.builder.cast(reduction(op, x, named), x.dtype)
+        return result if op["keepdims"] else movement.squeeze(op.builder, result, named)
+
+    return rule
+
+
+def _position_of(name: str) -> Rule:
+    def rule(op: Op, x: Node) -> Node:
+        axis = op.axis(x)
+        if not op["select_last_index"]:
+            return op.builder.reduce(name, x, [axis], op["keepdims"])
+        backwards = movement.flip(op.builder, x, [axis])
+        from_end = op.builder.reduce(name, backwards, [axis], op["keepdims"])
+        return op.apply("sub", x.shape[axis] - 1, from_end)
+
+    return rule
+
+
+def _running(name: str, start: int) -> Rule:
+    def rule(op: Op, x: Node, along: Node) -> Node:
+        builder, axis = op.builder, normal_axis(op.number(along), len(x.shape))
+        flipped = [axis] if op["reverse"] else []
+        x = movement.flip(builder, x, flipped)
+        if op["exclusive"]:
+            widths = [(int(k == axis), 0) for k in range(len(x.shape))]
+            padded = builder.pad(x, widths, builder.constant(start, x.dtype))
+            x = movement.slice_axis(builder, padded, axis, slice(-1))
+        return movement.flip(builder, builder.scan(name, x, axis), flipped)
+
+    return rule
+
+
+def _top(op: Op, x: Node, k: Node | None = None) -> list[Node]:
+    """A cell's rank is the number of cells ahead of it. NaN counts as the largest value."""
+    builder, axis = op.builder, op.axis(x)
+    size, count = x.shape[axis], op["k"] if k is None else op.number(k)
+    if not 0 <= count <= size:
+        raise ShapeError(f"An axis of size {size} has no top {count}.")
+    if size > LONGEST_RANKED:
+        raise LimitError(
+            f"Its axis has {size:,} cells and the limit is {LONGEST_RANKED:,}. Take it out of the "
+            "model, and rank the result yourself."
+        )
+    rows = movement.move_axes(builder, x, [axis], [-1])
+    own, other = (movement.expand_dims(builder, rows, [new]) for new in (-1, -2))
+
+    def above(a: Node, b: Node) -> Node:
+        if not is_float(a.dtype):
+            return op.apply("gt", a, b)
+        return op.apply("and", op.apply("not", op.apply("le", a, b)), op.apply("eq", b, b))
+
+    better, worse = above(other, own), above(own, other)
+    if op["largest"] == 0:
+        better, worse = worse, better
+    earlier = op.apply("lt", op.positions(better.shape, -1), op.positions(better.shape, -2))
+    ahead = op.apply("or", better, op.apply("and", earlier, op.apply("not", worse)))
+    ranks = builder.reduce("sum", builder.cast(ahead, INT32), [-1])
+    places = indexing.select_along_axis(rows.shape, ranks, -1)
+    start = builder.broadcast(builder.iota(size), rows.shape)
+    order = indexing.scatter(builder, start, places, start, "set")
+    best = movement.slice_axis(builder, order, -1, slice(count))
+    indices = movement.move_axes(builder, best, [-1], [axis])
+    return [indexing.take_along_axis(builder, x, indices, axis), indices]
+
+
+RULES: dict[str, Rule] = {name: _reduce(reduction) for name, reduction in REDUCTIONS.items()} | {
+    "ArgMax": _position_of("argmax"),
+    "ArgMin": _position_of("argmin"),
+    "CumProd": _running("cumprod", 1),
+    "CumSum": _running("cumsum", 0),
+    "TopK": _top,
+}

@@ -1,0 +1,140 @@
+"""Resizing, one axis at a time. Where the samples lie is worked out at import."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fusescope.errors import LimitError, ShapeError, UnsupportedError
+from fusescope.frontends.composites import movement, resizing
+from fusescope.frontends.models import LARGEST_KNOWN
+from fusescope.frontends.onnx.op import Op, Rule
+from fusescope.ir.dtypes import Array, is_float
+from fusescope.ir.graph import Node
+
+
+@dataclass(frozen=True)
+class Axis:
+    """`cells` become `samples`. `start` and `end` bound the region of interest, from 0 to 1."""
+
+    cells: int
+    samples: int
+    scale: float
+    start: float = 0.0
+    end: float = 1.0
+
+
+def _half_pixel(i: Array, axis: Axis) -> Array:
+    return (i + 0.5) / axis.scale - 0.5
+
+
+def _symmetric(i: Array, axis: Axis) -> Array:
+    return (axis.cells - axis.samples / axis.scale) / 2 + _half_pixel(i, axis)
+
+
+def _cropped(i: Array, axis: Axis) -> Array:
+    span = (axis.end - axis.start) * (axis.cells - 1)
+    offsets = i * span / (axis.samples - 1) if axis.samples > 1 else i + span / 2
+    return offsets + axis.start * (axis.cells - 1)
+
+
+POSITIONS: dict[str, Callable[[Array, Axis], Array]] = {
+    "half_pixel": _half_pixel,
+    "half_pixel_symmetric": _symmetric,
+    "pytorch_half_pixel": lambda i, axis: _half_pixel(i, axis) if axis.samples > 1 else i,
+    "align_corners": lambda i, axis: i * (axis.cells - 1) / max(axis.samples - 1, 1),
+    "asymmetric": lambda i, axis: i / axis.scale,
+    "tf_half_pixel_for_nn": lambda i, axis: (i + 0.5) / axis.scale,
+    "tf_crop_and_resize": _cropped,
+}
+
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
+    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+def _cubic(distance: Array, a: float) -> Array:
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    far = a * (((distance - 5) * distance + 8) * distance - 4)
+    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+
+
+def _taps(op: Op, positions: Array, axis: Axis, radius: int) -> tuple[Array, Array]:
+    """The cells around each sample and their weights. Antialiasing stretches the filter."""
+    shrink = min(axis.scale, 1.0) if op["antialias"] else 1.0
+    reach = math.ceil(radius / shrink)
+    cells = np.floor(positions).astype(np.int64)[:, None] + np.arange(1 - reach, reach + 1)
+    distance = np.abs(cells - positions[:, None]) * shrink
+    weights = np.maximum(1 - distance, 0) if radius == 1 else _cubic(distance, op["cubic_coeff_a"])
+    if op["exclude_outside"]:
+        weights = np.where((cells >= 0) & (cells < axis.cells), weights, 0)
+    totals = weights.sum(axis=1, keepdims=True)
+    return cells, weights / np.where(totals == 0, 1, totals)
+
+
+def _resample(op: Op, x: Node, axes: dict[int, Axis]) -> Node:
+    """Before opset 11 there are no settings: samples lie as "asymmetric" puts them."""
+    builder, result = op.builder, x
+    radius = op.choose("mode", {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2})
+    place = op.choose("coordinate_transformation_mode", POSITIONS, "asymmetric")
+    if radius and not is_float(x.dtype):
+        raise UnsupportedError(f"{x.dtype.name} cannot be interpolated. Cast it to a float first.")
+    outside = []
+    for number, axis in axes.items():
+        if axis.samples > LARGEST_KNOWN:
+            raise LimitError(f"An axis can be resized to {LARGEST_KNOWN:,} cells at the most.")
+        if axis.samples == 0:
+            result = movement.slice_axis(builder, result, number, slice(0))
+            continue
+        positions = place(np.arange(axis.samples, dtype=np.float64), axis)
+        if axis.scale == 1 and np.array_equal(positions, np.arange(axis.cells)):
+            continue
+        if radius:
+            result = resizing.blend(builder, result, number, *_taps(op, positions, axis, radius))
+        else:
+            rounded = op.choose("nearest_mode", ROUNDINGS, "floor" if axis.scale >= 1 else "ceil")
+            result = resizing.pick(builder, result, number, rounded(positions).astype(np.int64))
+        if place is _cropped:
+            beyond = (positions < 0) | (positions > axis.cells - 1)
+            outside.append(beyond.reshape(-1, *[1] * (len(x.shape) - number - 1)))
+    for beyond in filter(np.any, outside):
+        result = op.where(builder.constant(~beyond), result, op["extrapolation_value"])
+    return builder.cast(result, x.dtype)
+
+
+def _resize(
+    op: Op, x: Node, roi: Node | None = None, scales: Node | None = None, sizes: Node | None = None
+) -> Node:
+    if op.version < 11:
+        roi, scales = None, roi
+    numbers = movement.distinct_axes(op["axes"] or range(len(x.shape)), len(x.shape))
+    cells = [x.shape[number] for number in numbers]
+    given = [each for each in (scales, sizes) if each is not None and each.size]
+    if [each.size for each in given] != [len(numbers)]:
+        raise ShapeError(f"It needs either a scale or a size for each of {len(numbers)} axes.")
+    values = op.numbers(given[0])
+    if not all(0 <= value < math.inf for value in values):
+        raise ShapeError(f"An array cannot be resized by or to {values}.")
+    if given[0] is scales:
+        factors, samples = values, [int(n * f) for n, f in zip(cells, values, strict=True)]
+    else:
+        factors = [size / max(n, 1) for n, size in zip(cells, values, strict=True)]
+        samples = values
+        policies = {"stretch": None, "not_larger": min, "not_smaller": max}
+        if common := op.choose("keep_aspect_ratio_policy", policies, "stretch"):
+            factors = [common(factors)] * len(cells)
+            samples = [int(n * factors[0] + 0.5) for n in cells]
+    crops = roi is not None and op["coordinate_transformation_mode"] == "tf_crop_and_resize"
+    bounds = op.numbers(roi) if roi and crops else []
+    axes = {
+        number: Axis(cells[k], samples[k], factors[k], *bounds[k :: len(numbers)])
+        for k, number in enumerate(numbers)
+    }
+    return _resample(op, x, axes)
+
+
+RULES: dict[str, Rule] = {"Resize": _resize, "Upsample": _resize}

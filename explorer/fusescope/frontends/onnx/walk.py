@@ -1,0 +1,237 @@
+"""Visits a model's ops in order. Each is lowered by a rule, or by its function body from onnx."""
+
+import itertools
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, helper
+from onnx.defs import OpSchema
+
+from fusescope.errors import LimitError, ShapeError, UnsupportedError
+from fusescope.frontends.models import Lowering
+from fusescope.frontends.onnx.op import Op
+from fusescope.frontends.onnx.reading import Contents, domain_of, opsets_of
+from fusescope.frontends.onnx.rules import RULES
+from fusescope.frontends.onnx.tensors import array_of, type_of
+from fusescope.ir import registry
+from fusescope.ir.dtypes import Array
+from fusescope.ir.graph import MAX_OPS, Node
+
+UNUSABLE_BODIES = frozenset({"Bernoulli", "SequenceMap"})
+"""These expand to random numbers or sequences."""
+
+Operands = Sequence[Node | None]
+Values = MutableMapping[str, Node | Array | None]
+"""A weight stays an array until it is first read."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The values in sight. In a function body, `bound` holds the attributes of the call."""
+
+    lowering: Lowering
+    opsets: Mapping[str, int]
+    values: Values
+    bound: Mapping[str, AttributeProto] = field(default_factory=dict)
+    visits: Iterator[int] = field(default_factory=itertools.count)
+
+    def read(self, name: str) -> Node | None:
+        if name and name not in self.values:
+            raise ShapeError(
+                f"The value {name!r} is used before any op gives it. Export the model again."
+            )
+        value = self.values[name] if name else None
+        if value is None or isinstance(value, Node):
+            return value
+        node = self.values[name] = self.lowering.builder.constant(value)
+        if not node.is_literal:
+            self.lowering.label(node, name)
+        return node
+
+    def results(self, names: Iterable[str]) -> list[Node]:
+        found = [self.read(name) for name in names]
+        if None in found:
+            raise ShapeError("An output is left without a value. Export the model again.")
+        return [node for node in found if node is not None]
+
+
+def lower(contents: Contents, lowering: Lowering) -> list[Node]:
+    graph = contents.skeleton.graph
+    opsets = opsets_of(contents.skeleton.opset_import)
+    scope = Scope(lowering, opsets, {**contents.weights, **lowering.inputs})
+    for position, node in enumerate(graph.node):
+        with lowering.at(position):
+            for name, value in _visit(scope, node).items():
+                # Exporters call a value after its op's whole path, which the listing shows.
+                lowering.label(value, name.rpartition("/")[2].removesuffix("_output_0"))
+    return scope.results(output.name for output in graph.output)
+
+
+def full_name(node: NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}" if domain_of(node.domain) else node.op_type
+
+
+def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> OpSchema | None:
+    domain = domain_of(node.domain)
+    version = min(max(opsets.get(domain, 0), 0), 1 << 30)
+    if not onnx.defs.has(node.op_type, version, domain):
+        return None
+    return onnx.defs.get_schema(node.op_type, version, domain)
+
+
+def has_rule(schema: OpSchema) -> bool:
+    return not schema.domain and schema.name in RULES
+
+
+def has_body(schema: OpSchema) -> bool:
+    return bool(_body_versions(schema)) and schema.name not in UNUSABLE_BODIES
+
+
+def is_supported(node: NodeProto, opsets: Mapping[str, int]) -> bool:
+    schema = schema_of(node, opsets)
+    built_in = schema is not None and (has_rule(schema) or has_body(schema))
+    return built_in or registry.is_registered(full_name(node))
+
+
+def _visit(scope: Scope, node: NodeProto) -> dict[str, Node]:
+    _count_visit(scope)
+    operands = [scope.read(name) for name in node.input]
+    results = _results(scope, _with_bound_attributes(node, scope.bound), operands)
+    wanted = [(k, name) for k, name in enumerate(node.output) if name]
+    if wanted and wanted[-1][0] >= len(results):
+        raise UnsupportedError(
+            f"Only the first {len(results)} of its outputs can be computed. Export the model for "
+            "inference."
+        )
+    outputs = {name: value for k, name in wanted if (value := results[k]) is not None}
+    scope.values.update(outputs)
+    return outputs
+
+
+def _results(scope: Scope, node: NodeProto, operands: Operands) -> Operands:
+    schema = schema_of(node, scope.opsets)
+    if schema is None or not (has_rule(schema) or has_body(schema)):
+        given = [operand for operand in operands if operand is not None]
+        attributes = {each.name: _value(each) for each in node.attribute}
+        return registry.stand_in(scope.lowering.builder, full_name(node), given, attributes)
+    _check_form(node, schema, operands)
+    defaults = {k: a.default_value for k, a in schema.attributes.items() if a.default_value.type}
+    protos = defaults | {each.name: each for each in node.attribute}
+    if not has_rule(schema):
+        return _expand(scope, _body(node, schema, operands), operands, protos)
+    attributes = {
+        name: _subgraph(scope, each.g) if each.HasField("g") else _value(each)
+        for name, each in protos.items()
+    }
+    op = Op(scope.lowering, schema.since_version, attributes, len(node.output))
+    results = RULES[schema.name](op, *operands)
+    return [results] if isinstance(results, Node) else results
+
+
+def _check_form(node: NodeProto, schema: OpSchema, operands: Operands) -> None:
+    """An attribute that a rule does not know of would be ignored, and the answer wrong."""
+    given = {each.name: each.type for each in node.attribute if not each.name.startswith("__")}
+    known: Mapping[str, Any] = schema.attributes
+    optional = [each.option == OpSchema.FormalParameterOption.Optional for each in schema.inputs]
+    left_out = [k for k, x in enumerate(operands) if x is None and not any(optional[k : k + 1])]
+    problems = [
+        *(f"has no attribute {name!r}" for name in given if name not in known),
+        *(f"needs the attribute {k!r}" for k in known if known[k].required and k not in given),
+        *(
+            f"takes {name!r} as {known[name].type.name}"
+            for name, kind in given.items()
+            if name in known and kind != known[name].type.value
+        ),
+        *(f"needs operand {k + 1}" for k in left_out),
+    ]
+    if not schema.min_input <= len(operands) <= schema.max_input:
+        problems.append(f"does not take {len(operands)} operands")
+    if problems:
+        raise ShapeError(
+            f"{schema.name} of opset {schema.since_version} {problems[0]}. Check the model with "
+            "onnx.checker, or export it again."
+        )
+
+
+def _value(attribute: AttributeProto) -> Any:
+    value = helper.get_attribute_value(attribute)
+    if attribute.type == AttributeProto.STRINGS:
+        return [each.decode() for each in value]
+    if attribute.type == AttributeProto.TENSOR:
+        return array_of(value)
+    return value.decode() if attribute.type == AttributeProto.STRING else value
+
+
+def _with_bound_attributes(node: NodeProto, bound: Mapping[str, AttributeProto]) -> NodeProto:
+    if not any(each.ref_attr_name for each in node.attribute):
+        return node
+    result = helper.make_node(node.op_type, node.input, node.output, domain=node.domain)
+    for each in node.attribute:
+        if not each.ref_attr_name or each.ref_attr_name in bound:
+            result.attribute.append(bound[each.ref_attr_name] if each.ref_attr_name else each)
+            result.attribute[-1].name = each.name
+    return result
+
+
+def _body_versions(schema: Any) -> list[int]:
+    return sorted(
+        {*schema.function_opset_versions, *schema.context_dependent_function_opset_versions}
+    )
+
+
+def _body(node: NodeProto, schema: Any, operands: Operands) -> FunctionProto:
+    """A body names the opset that it is written in, which may be newer than the model's."""
+    version = _body_versions(schema)[-1]
+    if version in schema.function_opset_versions:
+        text = schema.get_function_with_opset_version(version)
+    else:
+        types = [onnx.TypeProto() if x is None else type_of(x.shape, x.dtype) for x in operands]
+        text = schema.get_context_dependent_function_with_opset_version(
+            version, node.SerializeToString(), [each.SerializeToString() for each in types]
+        )
+    body = FunctionProto.FromString(text)
+    if not body.node:
+        raise UnsupportedError(
+            f"onnx has no expansion of {schema.name} for these operands and attributes. Export "
+            "the model for an older opset."
+        )
+    return body
+
+
+def _expand(
+    scope: Scope,
+    body: FunctionProto,
+    operands: Operands,
+    attributes: Mapping[str, AttributeProto],
+) -> Operands:
+    values: Values = dict.fromkeys([*body.input, *body.output])
+    values.update(zip(body.input, operands, strict=False))
+    opsets = {**scope.opsets, **opsets_of(body.opset_import)}
+    inner = replace(scope, opsets=opsets, values=values, bound=attributes)
+    for each in body.node:
+        _visit(inner, each)
+    return [inner.read(name) for name in body.output]
+
+
+def _subgraph(scope: Scope, graph: GraphProto) -> Callable[..., list[Node]]:
+    weights = {each.name: array_of(each) for each in graph.initializer}
+    names = [each.name for each in graph.input]
+
+    def run(*operands: Node) -> list[Node]:
+        _count_visit(scope)
+        own: Values = {**weights, **dict(zip(names, operands, strict=True))}
+        inner = replace(scope, values=ChainMap(own, scope.values))
+        for node in graph.node:
+            _visit(inner, node)
+        return inner.results(output.name for output in graph.output)
+
+    return run
+
+
+def _count_visit(scope: Scope) -> None:
+    """The builder's own limit would not stop a loop of ops that add no nodes."""
+    if next(scope.visits) > MAX_OPS + len(scope.lowering.model.ops):
+        raise LimitError(f"Unrolled, it has more than {MAX_OPS:,} ops. Compile it in parts.")
