@@ -6,12 +6,13 @@ It exits with 1 if any case gives a wrong answer or crashes.
 """
 
 import argparse
+import contextlib
 import random
 import re
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from onnx.reference import ReferenceEvaluator
 from tqdm import tqdm
 
 import fusescope as fs
+from fusescope.errors import KernelError, LimitError, UnsupportedError
+from fusescope.runtime.host import precompile
 
 OUTCOMES = {
     "passed": "kernels ran on its inputs, and ONNX's runner accepts the result",
@@ -34,6 +37,7 @@ OUTCOMES = {
     "crashed": "any other error",
 }
 FAILURES = ("wrong", "crashed")
+BATCH = 200
 
 
 def all_cases() -> list[TestCase]:
@@ -82,25 +86,41 @@ def runs_on_data(program: fs.Program) -> bool:
     return bool(program.kernels) and not read.isdisjoint(graph.inputs)
 
 
-def run(case: TestCase, target: str | None) -> tuple[str, str]:
+def prepare(case: TestCase, target: str | None) -> fs.Program | Exception:
+    assert case.data_sets
+    try:
+        return fs.compile(case.model, *arrays(case.data_sets[0][0]), target=target)
+    except Exception as error:
+        return error
+
+
+def run(case: TestCase, program: fs.Program | Exception) -> tuple[str, str]:
     """The outcome, and the error if there was one."""
     outcomes = []
     try:
+        if isinstance(program, Exception):
+            raise program
         for given, expected in case.data_sets or ():
-            inputs = arrays(given)
-            program = fs.compile(case.model, *inputs, target=target)
-            returned = program(*inputs)
+            returned = program(*arrays(given))
             results = list(returned) if isinstance(returned, tuple) else [returned]
-            outcome = judge(case, inputs, arrays(expected), results)
+            outcome = judge(case, arrays(given), arrays(expected), results)
             is_folded = outcome == "passed" and not runs_on_data(program)
             outcomes.append("passed, no data" if is_folded else outcome)
     except Exception as error:
-        # The cases are valid models, so an error that wraps another is the compiler's own fault.
-        is_refusal = isinstance(error, fs.FusescopeError) and error.__cause__ is None
-        is_kernel_fault = type(error).__name__ in ("KernelError", "IndexRangeError", "ShapeError")
-        outcome = "refused" if is_refusal and not is_kernel_fault else "crashed"
+        # The cases are valid models, so a complaint about their shapes or indices is a fault.
+        outcome = "refused" if isinstance(error, UnsupportedError | LimitError) else "crashed"
         return outcome, f"{type(error).__name__}: {' '.join(str(error).split())}"
     return max(outcomes, key=list(OUTCOMES).index), ""
+
+
+def run_all(cases: Sequence[TestCase], target: str | None) -> Iterator[tuple[str, str, str]]:
+    """Each case's name, outcome and error. Many cases' kernels share a start of the compiler."""
+    for start in range(0, len(cases), BATCH):
+        batch = [(case, prepare(case, target)) for case in cases[start : start + BATCH]]
+        with contextlib.suppress(KernelError):  # The case at fault meets it again.
+            precompile(each._build.plan for _, each in batch if isinstance(each, fs.Program))
+        for case, program in batch:
+            yield case.name, *run(case, program)
 
 
 def table(counts: Counter[str]) -> str:
@@ -121,11 +141,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.sample is not None:
         cases = sample(cases, options.sample, options.seed)
     counts: Counter[str] = Counter()
-    for case in tqdm(cases, disable=None, leave=False):
-        outcome, error = run(case, options.target)
+    outcomes = run_all(cases, options.target)
+    for name, outcome, error in tqdm(outcomes, total=len(cases), disable=None, leave=False):
         counts[outcome] += 1
         if options.verbose or outcome in FAILURES:
-            tqdm.write(f"{outcome}: {case.name} {error}")
+            tqdm.write(f"{outcome}: {name} {error}")
     print(table(counts))
     return int(any(counts[name] for name in FAILURES))
 

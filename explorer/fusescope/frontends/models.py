@@ -28,7 +28,7 @@ LARGEST_FIXED = 64
 """An input with more elements is data, and a program is not specialised on it."""
 LARGEST_KNOWN = 1 << 24
 """The most elements that are computed at import, on the way to a shape."""
-LONGEST_LABEL = 48
+LONGEST_LABEL = 36
 
 _MISFITS = (ValueError, TypeError, LookupError, ArithmeticError)
 

@@ -73,12 +73,13 @@ def _declared(value: onnx.ValueInfoProto) -> Declared:
 
 def _listed(node: NodeProto, weights: Mapping[str, Array]) -> ListedOp:
     def operand(name: str) -> str:
-        is_small = name in weights and weights[name].size <= 4
-        return str(weights[name].tolist()) if is_small else name or "None"
+        if name in weights and weights[name].size <= 4:
+            return np.array2string(weights[name], separator=", ", formatter={"all": str})
+        return name.removesuffix("_output_0") or "None"
 
     arguments = [*map(operand, node.input), *map(_shown, node.attribute)]
     kind = walk.full_name(node)
-    text = f"{', '.join(filter(None, node.output))} = {kind}({', '.join(arguments)})"
+    text = f"{', '.join(name.removesuffix('_output_0') or '_' for name in node.output)} = {kind}({', '.join(arguments)})"
     is_named = not node.name or node.name in text
     return ListedOp(kind, node.name, text if is_named else f"{text} # {node.name}")
 

@@ -1,6 +1,7 @@
 """Visits a model's ops in order. Each is lowered by a rule, or by its function body from onnx."""
 
 import itertools
+import re
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -65,9 +66,13 @@ def lower(contents: Contents, lowering: Lowering) -> list[Node]:
     for position, node in enumerate(graph.node):
         with lowering.at(position):
             for name, value in _visit(scope, node).items():
-                # Exporters call a value after its op's whole path, which the listing shows.
-                lowering.label(value, name.rpartition("/")[2].removesuffix("_output_0"))
+                lowering.label(value, _short(name))
     return scope.results(output.name for output in graph.output)
+
+
+def _short(name: str) -> str:
+    """`/layer.0/query/MatMul_1_output_0` is `query/MatMul`. The listing has the whole path."""
+    return "/".join(re.sub(r"(_\d+)?_output_\d+$", "", name).split("/")[-2:])
 
 
 def full_name(node: NodeProto) -> str:
