@@ -1,0 +1,1 @@
+"""The rules: what each Paddle op computes, whatever a format calls it."""

@@ -1,0 +1,103 @@
+"""The boxes of single-shot detectors. A box is (x1, y1, x2, y2)."""
+
+import math
+
+import numpy as np
+
+from fusescope.errors import ShapeError
+from fusescope.frontends.composites import movement
+from fusescope.frontends.composites.layers import apply, widen
+from fusescope.frontends.paddle.ops.elementwise import scale
+from fusescope.frontends.paddle.ops.images import check_table
+from fusescope.ir.builder import Builder
+from fusescope.ir.graph import Node
+
+
+def prior_box(
+    builder: Builder,
+    input: Node,
+    image: Node,
+    *,
+    min_sizes: list[float],
+    variances: list[float],
+    max_sizes: list[float] | None = None,
+    aspect_ratios: list[float] | None = None,
+    flip: bool = True,
+    clip: bool = True,
+    step_w: float = 0,
+    step_h: float = 0,
+    offset: float = 0.5,
+    min_max_aspect_ratios_order: bool = False,
+) -> tuple[Node, Node]:
+    """Only the shapes of the operands matter, so the boxes are constants."""
+    (_, _, rows, columns), (_, _, height, width) = input.shape, image.shape
+    check_table([rows, columns, len(min_sizes), 2 * len(aspect_ratios or []) + 2], "grid of boxes")
+    ratios = [1.0]
+    for ratio in aspect_ratios or []:
+        if all(abs(ratio - known) >= 1e-6 for known in ratios):
+            ratios += [ratio, 1 / ratio] if flip else [ratio]
+    sizes = []
+    for position, side in enumerate(min_sizes):
+        shapes = [(side * math.sqrt(ratio), side / math.sqrt(ratio)) for ratio in ratios]
+        if max_sizes:
+            square = math.sqrt(side * max_sizes[position])
+            shapes.insert(1 if min_max_aspect_ratios_order else len(shapes), (square, square))
+        sizes += shapes
+
+    if not step_w or not step_h:
+        step_w, step_h = width / columns, height / rows
+    with np.errstate(all="ignore"):
+        cells = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), axis=-1)
+        centres, halves = ((cells + offset) * [step_w, step_h])[:, :, None], np.array(sizes) / 2
+        boxes = np.concatenate([centres - halves, centres + halves], -1) / ([width, height] * 2)
+    spread = builder.broadcast(builder.constant(variances, input.dtype), boxes.shape)
+    return builder.constant(boxes.clip(0, 1) if clip else boxes, input.dtype), spread
+
+
+def box_coder(
+    builder: Builder,
+    prior_box: Node,
+    prior_variance: Node | None = None,
+    target_box: Node | None = None,
+    *,
+    code_type: str = "encode_center_size",
+    box_normalized: bool = True,
+    axis: int = 0,
+    variance: list[float] | None = None,
+) -> Node:
+    """Turns boxes into offsets from the priors' centres and sizes, or such offsets into boxes."""
+    decodes = {"encode_center_size": False, "decode_center_size": True}[code_type]
+    if target_box is None or (len(prior_box.shape), len(target_box.shape)) != (2, 2 + decodes):
+        raise ShapeError("It takes priors [M, 4], with boxes [N, 4] or offsets [N, M, 4].")
+
+    def pairs(boxes: Node, along_rows: bool) -> list[Node]:
+        """The (x, y) of the first two entries, and of the last two."""
+        boxes = movement.expand_dims(builder, boxes, [-2]) if along_rows else boxes
+        return movement.split(builder, widen(builder, boxes), -1, [2])
+
+    by_rows = decodes and axis == 1
+    edge = 0 if box_normalized else 1  # whole pixels include both ends
+    low, high = pairs(prior_box, by_rows)
+    size = scale(builder, apply(builder, "sub", high, low), bias=edge)
+    centre = apply(builder, "add", low, scale(builder, size, 0.5))
+    spread = prior_variance or builder.constant(variance or [1] * 4, size.dtype)
+    shift_spread, size_spread = pairs(spread, by_rows)
+    first, second = pairs(target_box, not decodes)
+
+    if decodes:
+        shift = apply(builder, "mul", apply(builder, "mul", shift_spread, first), size)
+        middle = apply(builder, "add", shift, centre)
+        growth = apply(builder, "exp", apply(builder, "mul", size_spread, second))
+        half = scale(builder, apply(builder, "mul", growth, size), 0.5)
+        far = scale(builder, apply(builder, "add", middle, half), bias=-edge)
+        parts = [apply(builder, "sub", middle, half), far]
+    else:
+        middle = scale(builder, apply(builder, "add", first, second), 0.5)
+        shift = apply(builder, "div", apply(builder, "sub", middle, centre), size)
+        extent = scale(builder, apply(builder, "sub", second, first), bias=edge)
+        growth = apply(builder, "log", apply(builder, "abs", apply(builder, "div", extent, size)))
+        parts = [
+            apply(builder, "div", shift, shift_spread),
+            apply(builder, "div", growth, size_spread),
+        ]
+    return builder.cast(builder.concat(parts, -1), target_box.dtype)

@@ -1,0 +1,226 @@
+"""Convolution, pooling and resizing, on images in either layout."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fusescope.errors import LimitError, ShapeError, UnsupportedError
+from fusescope.frontends.composites import convolution, layers, pooling, resizing
+from fusescope.frontends.composites.convolution import Pads
+from fusescope.frontends.paddle.ops.elementwise import relu
+from fusescope.frontends.paddle.ops.movement import as_format, channels_first
+from fusescope.frontends.paddle.rows import Rule
+from fusescope.ir.builder import Builder
+from fusescope.ir.dtypes import Array
+from fusescope.ir.graph import Node
+
+LARGEST_TABLE = 1 << 24
+"""The most cells in a table that is computed at import, such as each window's divisor."""
+ONES = [1, 1]
+
+
+def check_table(sizes: Sequence[int], noun: str) -> None:
+    if math.prod(max(size, 1) for size in sizes) > LARGEST_TABLE:
+        raise LimitError(
+            f"Its {noun} of {' by '.join(map(str, sizes))} is past the limit of "
+            f"{LARGEST_TABLE:,} cells. Use a smaller image."
+        )
+
+
+def _pads(
+    x: Node, kernel: Sequence[int], strides: list[int], paddings: list[int] | None, algorithm: str
+) -> Pads:
+    """`paddings` is [height, width] or [top, bottom, left, right]."""
+    if len(x.shape) != 4:
+        raise ShapeError(f"It takes a batch of images, of rank 4, and not the shape {x.shape}.")
+    if algorithm == "SAME":
+        return convolution.same_pads(x.shape[2:], kernel, strides, ONES)
+    if algorithm == "VALID" or not paddings:
+        return [(0, 0), (0, 0)]
+    if len(paddings) == 2:
+        return [(size, size) for size in paddings]
+    return list(zip(paddings[::2], paddings[1::2], strict=True))
+
+
+def conv2d(
+    builder: Builder,
+    input: Node,
+    filter: Node,
+    *,
+    bias: Node | None = None,
+    strides: list[int] = ONES,
+    paddings: list[int] | None = None,
+    dilations: list[int] = ONES,
+    groups: int = 1,
+    padding_algorithm: str = "EXPLICIT",
+    data_format: str = "NCHW",
+) -> Node:
+    """Under SAME padding, Paddle ignores the dilation."""
+    x = channels_first(builder, input, data_format)
+    pads = _pads(x, filter.shape[2:], strides, paddings, padding_algorithm)
+    dilations = ONES if padding_algorithm == "SAME" else dilations
+    result = convolution.convolution(builder, x, filter, bias, strides, pads, dilations, groups)
+    return as_format(builder, result, data_format)
+
+
+def conv2d_transpose(
+    builder: Builder,
+    input: Node,
+    filter: Node,
+    output_size: list[int] | None = None,
+    *,
+    bias: Node | None = None,
+    strides: list[int] = ONES,
+    paddings: list[int] | None = None,
+    dilations: list[int] = ONES,
+    output_padding: list[int] | None = None,
+    groups: int = 1,
+    padding_algorithm: str = "EXPLICIT",
+    data_format: str = "NCHW",
+) -> Node:
+    x, kernel = channels_first(builder, input, data_format), filter.shape[2:]
+    pads = _pads(x, kernel, strides, paddings, padding_algorithm)
+    dilations = ONES if padding_algorithm == "SAME" else dilations
+    if output_size:
+        axes = zip(output_size, x.shape[2:], kernel, strides, pads, dilations, strict=True)
+        output_padding = [
+            wanted - ((size - 1) * stride - sum(pad) + dilation * (cells - 1) + 1)
+            for wanted, size, cells, stride, pad, dilation in axes
+        ]
+    result = convolution.transposed_convolution(
+        builder, x, filter, bias, strides, pads, dilations, groups, output_padding
+    )
+    return as_format(builder, result, data_format)
+
+
+def conv_add(
+    builder: Builder,
+    *,
+    input: Node,
+    filter: Node,
+    y: Node,
+    strides: list[int] = ONES,
+    paddings: list[int] | None = None,
+    dilations: list[int] = ONES,
+    groups: int = 1,
+) -> Node:
+    pads = _pads(input, filter.shape[2:], strides, paddings, "EXPLICIT")
+    return convolution.convolution(builder, input, filter, y, strides, pads, dilations, groups)
+
+
+def conv_batch_norm_relu(
+    builder: Builder,
+    *,
+    input: Node,
+    filter: Node,
+    mean: Node,
+    variance: Node,
+    scale: Node,
+    bias: Node,
+    y: Node | None = None,
+    strides: list[int] = ONES,
+    paddings: list[int] | None = None,
+    dilations: list[int] = ONES,
+    groups: int = 1,
+    epsilon: float = 1e-5,
+) -> Node:
+    """`y` is the convolution's bias, and `bias` the batch norm's."""
+    pads = _pads(input, filter.shape[2:], strides, paddings, "EXPLICIT")
+    x = convolution.convolution(builder, input, filter, y, strides, pads, dilations, groups)
+    return relu(builder, layers.batch_norm(builder, x, mean, variance, scale, bias, epsilon))
+
+
+def pool2d(
+    builder: Builder,
+    x: Node,
+    kernel_size: list[int],
+    *,
+    pooling_type: str = "max",
+    strides: list[int] = ONES,
+    paddings: list[int] | None = None,
+    global_pooling: bool = False,
+    adaptive: bool = False,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    padding_algorithm: str = "EXPLICIT",
+    data_format: str = "NCHW",
+) -> Node:
+    x, op = channels_first(builder, x, data_format), {"max": "max", "avg": "mean"}[pooling_type]
+    pads = _pads(x, kernel_size, strides, paddings, padding_algorithm)
+    space = [size + sum(pad) for size, pad in zip(x.shape[2:], pads, strict=True)]
+    check_table(space, "image")
+    if global_pooling or adaptive:
+        sizes = ONES if global_pooling else kernel_size
+        check_table([n + o for n, o in zip(space, sizes, strict=True)], "pooling grid")
+        return as_format(builder, pooling.adaptive_pool(builder, x, sizes, op), data_format)
+
+    windows = pooling.Windows(kernel_size, strides, pads, ceil_mode=ceil_mode)
+    rounded_up = [(k - n) % step for n, k, step in zip(space, kernel_size, strides, strict=True)]
+    if ceil_mode and windows.overhangs(x.shape[2:]) != rounded_up:
+        raise UnsupportedError(
+            "With ceil_mode its last window holds nothing but padding, and has no value. "
+            "Use less padding or another image size."
+        )
+    if op == "max":
+        return as_format(builder, pooling.max_pool(builder, x, windows), data_format)
+    for size, cells, stride in zip(space, kernel_size, strides, strict=True):
+        check_table([(size - cells) // stride + 1, cells], "pooling grid")
+    averages = pooling.average_pool(builder, x, windows, count_padding=not exclusive)
+    return as_format(builder, averages, data_format)
+
+
+def interpolate(method: str, steps_by_scale: bool = True) -> Rule:
+    """Given a scale, Paddle 2 steps by its inverse, and Paddle 1 by the ratio of the sizes."""
+
+    def rule(
+        builder: Builder,
+        x: Node,
+        out_size: list[int] | None = None,
+        size_tensor: list[int] | None = None,
+        scale: list[float] | None = None,
+        *,
+        out_h: int = 0,
+        out_w: int = 0,
+        align_corners: bool = True,
+        align_mode: int = 1,
+        data_format: str = "NCHW",
+    ) -> Node:
+        x = channels_first(builder, x, data_format)
+        _, _, *space = x.shape
+        factors = [np.float32(each) for each in (2 * (scale or []))[:2] if each > 0]
+        scaled = [int(n * factor) for n, factor in zip(space, factors, strict=False)]
+        sizes = size_tensor or out_size or scaled or [out_h, out_w]
+        if min(*sizes, *space) < 1:
+            raise ShapeError(f"An image of {space} cannot be resized to {sizes}.")
+        check_table(sizes, "result")
+        if sizes == space:
+            return as_format(builder, x, data_format)
+        samples = {}
+        for axis, (n, o) in enumerate(zip(space, sizes, strict=True)):
+            by_scale = steps_by_scale and factors and not size_tensor
+            step = 1 / factors[axis] if by_scale else np.float32(n) / np.float32(o)
+            half_pixel = method == "bilinear" and align_mode == 0
+            samples[axis + 2] = _samples(n, o, step, align_corners, half_pixel)
+        if method == "bilinear":
+            return as_format(builder, resizing.linear(builder, x, samples), data_format)
+        for axis, where in samples.items():
+            x = resizing.pick(builder, x, axis, (where + 0.5 * align_corners).astype(np.int64))
+        return as_format(builder, x, data_format)
+
+    return rule
+
+
+def _samples(size: int, count: int, step: np.float32, corners: bool, half_pixel: bool) -> Array:
+    """In float32 as in Paddle, because the rounding decides which neighbour is the nearest."""
+    cells = np.arange(count, dtype=np.float32)
+    if corners or count == 1:  # a lone sample lies on the first cell in every mode
+        return cells * (np.float32(size - 1) / np.float32(max(count - 1, 1)))
+    return (cells + 0.5) * step - 0.5 if half_pixel else cells * step
+
+
+def resize_bilinear(builder: Builder, x: Node, *, out_h: int, out_w: int) -> Node:
+    _, _, height, width = x.shape
+    check_table([out_h, out_w], "result")
+    rows = resizing.positions("asymmetric", height, out_h)
+    return resizing.linear(builder, x, {2: rows, 3: resizing.positions("asymmetric", width, out_w)})

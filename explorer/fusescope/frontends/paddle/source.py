@@ -1,0 +1,126 @@
+"""Opens a Paddle model by its path, or printed PIR as text."""
+
+import functools
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from fusescope.errors import OptionError
+from fusescope.frontends.base import Source
+from fusescope.frontends.models import Declared, ListedOp, Model, ModelSource
+from fusescope.frontends.paddle import files, weights
+from fusescope.frontends.paddle.description import Description, FormatError, Op, Tensor, walk
+from fusescope.frontends.paddle.lowering import lower
+from fusescope.frontends.paddle.pir_json import read_json
+from fusescope.frontends.paddle.pir_text import read_text
+from fusescope.frontends.paddle.program_desc import read_program_desc
+from fusescope.frontends.paddle.tables import row_for
+from fusescope.frontends.paddle.weights import Weights
+from fusescope.ir.graph import MAX_RANK
+
+PASTED = "the pasted program"
+LONGEST_SETTING = 60
+
+_CHOICE = re.compile(r"#program=(\d{1,9})\s*\Z")
+_NOT_A_PATH = re.compile(rf"\n|\(%|{files.JSON_MARK}")
+_JSON = re.compile(rf"\W{{0,64}}{files.JSON_MARK}")
+
+
+def open_source(source: str | os.PathLike[str]) -> Source:
+    """`#program=N` at the end chooses among the programs of a log."""
+    text, choice = os.fspath(source), None
+    if chosen := _CHOICE.search(text):
+        text, choice = text[: chosen.start()], int(chosen[1])
+    if isinstance(source, str) and _NOT_A_PATH.search(text):
+        description = _from_text(text, PASTED, choice)
+        made_up = _seeded(_weight_types(description, PASTED), "Printed IR holds no weights")
+        return _source("pasted", PASTED, description, made_up)
+    try:
+        return _from_path(files.find_program(Path(text).expanduser()), choice)
+    except OSError as error:
+        raise OptionError(
+            f"{str(error.filename or text)[:200]} cannot be read: {error.strerror}. Pass a "
+            "model's file, folder or path prefix, or printed Paddle IR."
+        ) from error
+
+
+def _from_text(text: str, file: str, choice: int | None) -> Description:
+    if _JSON.match(text):
+        return read_json(text.removeprefix("\ufeff"), file)
+    return read_text(text, file, choice)
+
+
+def _from_path(path: Path, choice: int | None) -> Source:
+    content, file = files.read_program(path), str(path)
+    if files.is_program_desc(path):
+        description = read_program_desc(content, file)
+    elif path.suffix.lower() == ".json":
+        description = read_json(content, file)
+    else:
+        description = _from_text(content.decode(errors="replace"), file, choice)
+
+    declared, stored = _weight_types(description, file), None
+    if combined := files.find_weights(path):
+        stored = weights.read_combined(combined, declared)
+    elif not description.is_pir:
+        stored = weights.read_separate(path.parent, declared)
+    absent = f"{file} has no {path.with_suffix('.pdiparams').name} beside it"
+    load = _seeded(declared, absent) if stored is None else lambda: stored
+    return _source(files.model_name(path), file, description, load)
+
+
+def _weight_types(description: Description, file: str) -> dict[str, Tensor]:
+    declared = {}
+    for value, name in description.weights.items():
+        tensor = description.types.get(value)
+        if tensor is None or min(tensor.shape, default=0) < 0 or len(tensor.shape) > MAX_RANK:
+            raise FormatError(f"{file} is damaged: the weight {name} has no usable shape.")
+        declared[name] = tensor
+    return declared
+
+
+def _seeded(declared: Mapping[str, Tensor], reason: str) -> Callable[[], Weights]:
+    """Drawn once, and only when the program turns out to be supported."""
+    return functools.cache(lambda: weights.seeded(declared, reason) if declared else Weights({}))
+
+
+def _source(name: str, file: str, description: Description, load: Callable[[], Weights]) -> Source:
+    inputs = []
+    for value, input_name in description.inputs.items():
+        if value not in description.types:
+            raise FormatError(f"{file} is damaged: the input {input_name} is not a dense tensor.")
+        tensor = description.types[value]
+        shape = tuple(None if size < 0 else size for size in tensor.shape)
+        inputs.append(Declared(input_name, shape, tensor.dtype))
+    for input_name, count in Counter(description.inputs.values()).items():
+        if count > 1:
+            raise FormatError(f"{file} has {count} inputs called {input_name!r}. Name them apart.")
+    listed = [_listed(op, description) for op in walk(description.ops)]
+    walker = functools.partial(lower, description, load)
+    return ModelSource(Model(name, "paddle", file, inputs, listed, walker))
+
+
+def _listed(op: Op, description: Description) -> ListedOp:
+    """A line of the listing: `%3 = pd_op.softmax(%2, axis=-1) : float32[8, 10]  # /Head/`"""
+    row = row_for(op.kind)
+    settings = [
+        f"{key}={_brief(value)}"
+        for key, value in op.attributes.items()
+        if (row.names.get(key, key) in row.parameters if row else key.endswith(("name", "col")))
+    ]
+    results = op.writes
+    text = f"{op.kind}({', '.join([*op.reads, *settings])})"
+    if results:
+        text = f"{', '.join(results)} = {text}"
+    if len(results) == 1 and results[0] in description.types:
+        text += f" : {description.types[results[0]]}"
+    name = op.layer or ("" if description.is_pir else next(iter(results), ""))
+    return ListedOp(op.kind, name, f"{text}  # {op.layer}" if op.layer else text)
+
+
+def _brief(value: Any) -> str:
+    text = f"{value:g}" if isinstance(value, float) else str(value)
+    return text if len(text) <= LONGEST_SETTING else f"{text[:LONGEST_SETTING]}..."
