@@ -3,15 +3,13 @@
 import ctypes
 import dataclasses
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from fusescope.errors import IndexRangeError, KernelError
-from fusescope.runtime import gpu, load, present_target, time_call
-from fusescope.runtime.nvrtc import find_nvrtc
+from fusescope.runtime import load, present_target, time_call
 from fusescope.targets import TARGETS
 from runtime.kernels import SOFTMAX, gather_plan, kernel, plan_of, rows, softmax
 
@@ -57,52 +55,6 @@ def test_a_crashing_edit_leaves_the_device_usable(cupy):
     assert (executable.kind, executable([x])[0]) == ("gpu", 2)
 
 
-class DeviceArray(np.ndarray):
-    __module__ = "cupy"
-
-    @property
-    def data(self):
-        return SimpleNamespace(ptr=self.ctypes.data)
-
-    def get(self):
-        return np.array(self)
-
-
-@pytest.fixture
-def stand_in(monkeypatch):
-    """A T4's properties and host memory. It runs no kernel, and records what it is asked."""
-    find_nvrtc()
-    properties = {13: 1_590_000, 16: 40, 36: 5_001_000, 37: 256, 38: 4 << 20, 39: 1024}
-    properties |= {75: 7, 76: 5, 81: 65_536, 87: 32, 106: 16}
-    calls = []
-
-    class Runtime:
-        getDevice = staticmethod(lambda: 0)
-        getDeviceCount = staticmethod(lambda: 1)
-        getDeviceProperties = staticmethod(lambda device: {"name": b"Stand-in"})
-        deviceGetAttribute = staticmethod(lambda number, device: properties[number])
-
-    def raw_module(path):
-        assert Path(path).read_bytes().startswith(b"\x7fELF")
-        return SimpleNamespace(get_function=lambda name: lambda *a, shared_mem: calls.append(a))
-
-    def event():
-        return SimpleNamespace(record=lambda: calls.append("event"), synchronize=lambda: None)
-
-    module = SimpleNamespace(
-        cuda=SimpleNamespace(runtime=Runtime, Event=event, get_elapsed_time=lambda a, b: 0.25),
-        RawModule=raw_module,
-        empty=lambda count, dtype: np.zeros(count, dtype).view(DeviceArray),
-        asarray=lambda array: np.asarray(array).view(DeviceArray),
-        calls=calls,
-        properties=properties,
-    )
-    monkeypatch.setitem(sys.modules, "cupy", module)
-    monkeypatch.setattr(gpu, "has_driver", lambda: True)
-    monkeypatch.delenv("FUSESCOPE_EMULATE", raising=False)
-    return module
-
-
 def test_a_gpu_is_described_from_its_properties(stand_in):
     described, data_sheet = (dataclasses.astuple(t)[1:] for t in (present_target(), TARGETS["t4"]))
     assert described == pytest.approx(data_sheet, rel=0.02)
@@ -135,7 +87,7 @@ def test_what_the_gpu_cannot_run_is_emulated_and_says_so(stand_in):
     executable = load(plan_of(kernel("*out = *x + 1;"), x, shared_bytes=100_000))
     assert executable.device == "emulator (k needs more shared memory than the Stand-in has)"
     (out,) = executable([stand_in.asarray(x)])
-    assert (type(out), out.get()) == (DeviceArray, 2)
+    assert (type(out).__module__, out.get()) == ("cupy", 2)
 
 
 def test_a_gpu_too_old_for_nvrtc_is_emulated(stand_in):

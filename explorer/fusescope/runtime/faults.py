@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from fusescope.errors import KernelError
-from fusescope.plan import Launch
+from fusescope.plan import Gemm, Launch, Plan
 from fusescope.targets import (
     KIB,
     MAX_GRID,
@@ -18,6 +18,10 @@ from fusescope.targets import (
 KERNEL_FILE = "kernel.cu"  # what compilers are told that the source is called
 MAX_BLOCK = (1024, 1024, 64)
 POINTER_BYTES = 8
+LIBRARY_CALL = (
+    "This launch is a call of cuBLAS or BLAS, so it has no CUDA to compile or inspect. "
+    'Use matmul="generated" for a kernel.'
+)
 
 _BOUNDS = re.compile(r"__launch_bounds__\s*\(\s*(\d+)\s*[,)][^;{(]*?\b(\w+)\s*\(")
 _COMMENT_OR_LITERAL = re.compile(
@@ -45,7 +49,7 @@ def kernel_error(launch: Launch, message: str, line: int | None = None) -> Kerne
 
 def source_of(launch: Launch) -> str:
     if launch.source is None:
-        raise kernel_error(launch, "This launch is a library call, so it has no CUDA to compile.")
+        raise kernel_error(launch, LIBRARY_CALL)
     return launch.source.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
@@ -88,6 +92,23 @@ def check_launch(launch: Launch) -> None:
             "Change one to match the other.",
             code.count("\n", 0, bounds.start()) + 1,
         )
+
+
+def checked_gemm(plan: Plan, launch: Launch) -> Gemm:
+    """A library checks no bounds, and the checking mode cannot see into it."""
+    gemm = launch.gemm
+    if gemm is None:
+        raise kernel_error(launch, "This launch has neither CUDA nor a product to compute.")
+    out = plan.buffers[gemm.out]
+    fits = math.prod(out.shape) == math.prod(gemm.batch) * gemm.m * gemm.n
+    for matrices, sizes in ((gemm.a, (gemm.m, gemm.k)), (gemm.b, (gemm.k, gemm.n))):
+        buffer, shape = plan.buffers[matrices.buffer], (*gemm.batch, *sizes)
+        reach = sum((n - 1) * step for n, step in zip(shape, matrices.strides, strict=True))
+        fits &= not all(shape) or matrices.offset + reach < math.prod(buffer.shape)
+        fits &= buffer.dtype == out.dtype and min(matrices.offset, *matrices.strides) >= 0
+    if not fits:
+        raise kernel_error(launch, f"Out of bounds: the buffers do not hold {gemm}.")
+    return gemm
 
 
 def reserved_shared_bytes(target: Target) -> int:

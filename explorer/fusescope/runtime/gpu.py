@@ -11,6 +11,7 @@ import numpy as np
 
 from fusescope.errors import OptionError
 from fusescope.plan import Launch, Plan
+from fusescope.runtime.cublas import GpuProduct
 from fusescope.runtime.executable import Kernel, slots_of
 from fusescope.runtime.faults import check_launch, check_parameter_count, kernel_error
 from fusescope.runtime.nvrtc import compile_cuda
@@ -92,12 +93,14 @@ class Gpu:
         self._number = cupy.cuda.runtime.getDevice()
 
     def compile(self, plan: Plan) -> list[Kernel]:
-        for launch in plan.launches:
+        slots, architecture = slots_of(plan), self._target.architecture
+        written = [launch for launch in plan.launches if launch.source is not None]
+        products = [launch for launch in plan.launches if launch.source is None]
+        kernels: dict[Launch, Kernel] = {each: GpuProduct(plan, each, slots) for each in products}
+        for launch in written:
             check_launch(launch)
-        architecture, slots = self._target.architecture, slots_of(plan)
-        results = compile_all(lambda launch: compile_cuda(launch, architecture), plan.launches)
-        kernels = []
-        for launch, compiled in zip(plan.launches, results, strict=True):
+        results = compile_all(lambda launch: compile_cuda(launch, architecture), written)
+        for launch, compiled in zip(written, results, strict=True):
             check_parameter_count(launch, compiled.ptx)
             # From source, CuPy would add -ftz=true and so flush subnormals.
             module = self._cupy.RawModule(path=str(compiled.cubin_path()))
@@ -105,8 +108,8 @@ class Gpu:
             if launch.shared_bytes:
                 function.max_dynamic_shared_size_bytes = launch.shared_bytes
             places = [slots[argument.buffer] for argument in launch.arguments]
-            kernels.append(functools.partial(self._launch, launch, function, places))
-        return list(kernels)
+            kernels[launch] = functools.partial(self._launch, launch, function, places)
+        return [kernels[launch] for launch in plan.launches]
 
     def _launch(self, launch: Launch, function: Any, places: list[int], table: Any) -> None:
         if 0 in launch.grid:  # CuPy would run one block

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from fusescope.errors import KernelError
 from fusescope.ir.dtypes import Array
 from fusescope.plan import Launch, Plan
 from fusescope.runtime.batches import build_all
+from fusescope.runtime.blas import HostProduct
 from fusescope.runtime.executable import slots_of, to_numpy
 from fusescope.runtime.faults import check_launch, check_shared_memory, kernel_error
 from fusescope.runtime.progress import Progress
@@ -100,7 +101,7 @@ class HostKernel:
     ) -> None:
         compiler = find_compiler()
         self.launch, self.path, self._loaded = launch, loaded.path, loaded
-        self._emulated = build != "cpu"
+        self._emulated, self.beside_blas = build != "cpu", False
         self.runtime = emulator_library(compiler) if self._emulated else blocks_library(compiler)
         entry = ctypes.addressof(ctypes.c_char.in_dll(loaded.library, symbol))
         places = [slots[argument.buffer] for argument in launch.arguments]
@@ -122,6 +123,8 @@ class HostKernel:
     def __call__(self, table: Any) -> None:
         if self._emulated:
             self._emulate(table)
+        elif self.beside_blas:
+            self.runtime.run_blocks_beside_blas(self.job, table)
         else:
             self.runtime.run_blocks(self.job, table)
 
@@ -147,7 +150,20 @@ def build_of(plan: Plan, launch: Launch) -> Build:
     return "cpu" if alone and not plan.target.is_gpu and not launch.edited else "emulator"
 
 
-def load_kernels(plan: Plan, requests: Sequence[tuple[Launch, Build]]) -> list[HostKernel]:
+def load_launches(plan: Plan, choose: Callable[[Launch], Build]) -> list[HostKernel | HostProduct]:
+    slots = slots_of(plan)
+    requests = [(launch, choose(launch)) for launch in plan.launches if launch.source is not None]
+    loaded = _load_kernels(plan, requests)
+    for kernel in loaded:
+        kernel.beside_blas = len(loaded) < len(plan.launches)
+    kernels = iter(loaded)
+    return [
+        HostProduct(plan, launch, slots) if launch.source is None else next(kernels)
+        for launch in plan.launches
+    ]
+
+
+def _load_kernels(plan: Plan, requests: Sequence[tuple[Launch, Build]]) -> list[HostKernel]:
     if not requests:
         return []  # which needs no compiler
     for launch, _ in requests:
@@ -206,8 +222,8 @@ class Host:
     def __init__(self, poisons: bool) -> None:
         self._poisons = poisons
 
-    def compile(self, plan: Plan) -> list[HostKernel]:
-        return load_kernels(plan, [(launch, build_of(plan, launch)) for launch in plan.launches])
+    def compile(self, plan: Plan) -> list[HostKernel | HostProduct]:
+        return load_launches(plan, functools.partial(build_of, plan))
 
     def free_memory(self) -> int:
         find_compiler()  # where there is none, as on Windows, that is the thing to say

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from fusescope.errors import MissingToolError
 from fusescope.runtime import cache
+from fusescope.runtime.cublas import find_cublas
 from fusescope.runtime.gpu import has_driver, present_target
 from fusescope.runtime.host import blocks_library
 from fusescope.runtime.nvrtc import INSTALL, find_nvdisasm, find_nvrtc
@@ -51,6 +52,11 @@ def _headers() -> str:
     return ", ".join(folders)
 
 
+def _cublas() -> str:
+    find_cublas()
+    return "through CuPy"
+
+
 def _gpu() -> str:
     if target := present_target():
         return f"{target.name} (sm_{target.architecture})"
@@ -69,6 +75,7 @@ _PROBES: tuple[tuple[str, Callable[[], str], str], ...] = (
     ("NVRTC", _nvrtc, "No PTX, SASS, register counts or GPU runs."),
     ("CUDA headers", _headers, "NVRTC cannot compile float16 or bfloat16 kernels."),
     ("nvdisasm", find_nvdisasm, "No SASS."),
+    ("cuBLAS", _cublas, 'No matmul="library" on a GPU. The CPU uses the BLAS of NumPy.'),
     ("GPU", _gpu, "Kernels run under the emulator, and timings are the CPU schedule's."),
     ("Cache", lambda: str(cache.folder()), "Every kernel is compiled again."),
 )

@@ -14,7 +14,7 @@ from fusescope.ir.dtypes import Array
 from fusescope.plan import Buffer, Plan
 from fusescope.runtime.executable import slots_of
 from fusescope.runtime.faults import KERNEL_FILE, Finding
-from fusescope.runtime.host import POISON, Fault, HostKernel, aligned_bytes, build_of, load_kernels
+from fusescope.runtime.host import POISON, Fault, HostKernel, aligned_bytes, build_of, load_launches
 
 USES = ("read", "write", "update", "status")
 OTHER_POISONS = (0x00, 0x7F, 0xFE)  # as floats: zero, huge, and hugely negative
@@ -112,12 +112,8 @@ def watch(
     """Runs the plan until a kernel cannot go on. Unless thorough, it looks only for what would
     harm a process that ran the edited kernels unchecked."""
     slots = slots_of(plan)
-    kernels = load_kernels(
-        plan,
-        [
-            (launch, "watched" if thorough or launch.edited else build_of(plan, launch))
-            for launch in plan.launches
-        ],
+    kernels = load_launches(
+        plan, lambda launch: "watched" if thorough or launch.edited else build_of(plan, launch)
     )
     given = dict(zip(plan.inputs, inputs, strict=True))
     last_use = {a.buffer: k for k, launch in enumerate(plan.launches) for a in launch.arguments}
@@ -129,16 +125,17 @@ def watch(
         for name in {argument.buffer for argument in kernel.launch.arguments} - memory.keys():
             memory[name] = _isolate(plan.buffers[name], given.get(name))
             table[slots[name]] = memory[name].ctypes.data
-        watched = Watched(plan, kernel, memory, table, limit)
-        if thorough:
-            found, finished = watched.examine()
+        if not isinstance(kernel, HostKernel) or not (thorough or kernel.launch.edited):
+            kernel(table)
+        elif thorough:
+            found, finished = Watched(plan, kernel, memory, table, limit).examine()
             findings += found
             if not finished:
                 break
-        elif not kernel.launch.edited:
-            kernel(table)
-        elif fatal := watched.findings(watched.run(), ["fatal"]):
-            return fatal
+        else:
+            watched = Watched(plan, kernel, memory, table, limit)
+            if fatal := watched.findings(watched.run(), ["fatal"]):
+                return fatal
         memory = {name: array for name, array in memory.items() if last_use[name] > index}
     return findings
 
