@@ -21,10 +21,28 @@ FLOATS = ["float16", "bfloat16", "float32", "float32", "float32", "float64"]
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 DTYPES = [*FLOATS, *FLOATS, *INTEGERS, "bool"]
 SIZES = [1, 1, 2, 2, 3, 4, 4, 5, 6, 7, 8, 8, 12, 16, 17, 32, 33, 64]
-LARGE_SHAPES = [(3, 1000), (2, 4096), (3, 4100), (130, 68), (2, 40, 48), (2500, 36), (140_003,)]
+LARGE_SHAPES = [
+    (3, 1000),
+    (5, 1027),
+    (3, 33_001),
+    (2, 4096),
+    (3, 4100),
+    (130, 68),
+    (2, 40, 48),
+    (2500, 36),
+    (140_003,),
+]
 SPECIALS = [np.nan, np.inf, -np.inf, -0.0, 0.5, -1.5, 1e-40, 6e-8, 65504.0, 3e38]
 NAMESPACE = {"np": np, "bfloat16": bfloat16, "cut": fs.cut}
 LARGEST = 400_000
+OPTIONS = [
+    *[{"target": "h100"}] * 4,
+    {"target": "t4"},
+    {"target": "h100", "fuse": False, "matmul": "library"},
+    *[{"target": "cpu", "matmul": "generated"}] * 2,
+    {"target": "cpu"},
+    {"target": "cpu", "fuse": False},
+]
 
 
 @dataclass
@@ -266,7 +284,8 @@ class Generator:
 
     KINDS = (
         *[binary] * 7, *[reduction, normalise] * 3, *[reshape, transpose, slice, unary] * 2,
-        where, cast, broadcast, window, concat, pad, roll, scan, gather, update, scatter, matmul, cut,
+        where, cast, broadcast, window, concat, pad, roll, scan, gather, update, scatter, matmul,
+        cut,
     )  # fmt: skip
 
     def step(self):
@@ -304,10 +323,7 @@ def random_program(seed):
     outputs = [names[-1], *generator.random.sample(names, generator.pick(0, 0, 1, 2))]
     lines = [f"def generated({', '.join(generator.inputs)}):", *generator.lines]
     text = "\n    ".join([*lines, f"return {', '.join(outputs)},"])
-    options = {
-        "target": generator.pick("h100", "t4", "cpu"),
-        "fuse": generator.random.random() < 0.9,
-    }
+    options = OPTIONS[seed % len(OPTIONS)]
     return RandomProgram(text, lambda: [x.copy() for x in generator.inputs.values()], options)
 
 
@@ -323,28 +339,51 @@ def assert_same_bits(got, want):
         np.testing.assert_array_equal(got, want)
 
 
+def check_together(cases):
+    """Checks programs with the same options as one program, whose kernels compile in batches."""
+
+    def together(*arguments):
+        return [x for case, own in zip(cases, arguments, strict=True) for x in case.function(*own)]
+
+    def arguments():
+        return [case.make_args() for case in cases]
+
+    with np.errstate(all="ignore"):
+        expected = together(*arguments())
+    program = fs.compile(together, *arguments(), **cases[0].options)
+    for got, want in zip(program(*arguments()), expected, strict=True):
+        assert_same_bits(got, want)
+
+
 def check_seed(seed):
     case = random_program(seed)
     try:
-        with np.errstate(all="ignore"):
-            expected = case.function(*case.make_args())
-        program = fs.compile(case.function, *case.make_args(), **case.options)
-        for got, want in zip(program(*case.make_args()), expected, strict=True):
-            assert_same_bits(got, want)
+        check_together([case])
     except Exception as error:
         arguments = ", ".join(f"{x.dtype}{list(x.shape)}" for x in case.make_args())
         error.add_note(f"seed {seed}, {case.options}, {arguments}\n{case.text}")
         raise
 
 
+def failures_among(seeds):
+    """Halves a failing batch until the seeds at fault stand alone, and prints those."""
+    try:
+        check_together([*map(random_program, seeds)]) if len(seeds) > 1 else check_seed(*seeds)
+        return 0
+    except Exception:
+        half = len(seeds) // 2
+        if half and (found := failures_among(seeds[:half]) + failures_among(seeds[half:])):
+            return found
+        print(f"seeds {list(seeds)}:", traceback.format_exc(limit=-3), flush=True)
+        return 1
+
+
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
     failed = 0
-    for seed in range(first, first + count):
-        try:
-            check_seed(seed)
-        except Exception:
-            failed += 1
-            traceback.print_exc(limit=-3, file=sys.stdout)
-    print(f"{count - failed} passed, {failed} failed")
+    for start in range(first, first + count, 500):
+        seeds = range(start, min(start + 500, first + count))
+        for offset in range(len(OPTIONS)):
+            failed += failures_among(seeds[offset :: len(OPTIONS)])
+        print(f"{seeds.stop - first - failed} passed, {failed} failed", flush=True)
     sys.exit(bool(failed))

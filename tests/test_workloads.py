@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import fusescope as fs
+from fusescope.bench.kernels import least_bytes
 from fusescope.examples.workloads import MEMORY_BOUND, WORKLOADS
+from fusescope.targets import TARGETS
 
 MOST_LAUNCHES = {
     "column_sum": 2,
@@ -90,24 +92,41 @@ def test_half_products_use_tensor_cores_and_no_local_memory(name, target):
 
 
 @pytest.mark.parametrize("name", MEMORY_BOUND)
-def test_no_local_memory_and_16_byte_loads_at_full_size(name):
-    program = at_full_size(name, target="h100")
+@pytest.mark.parametrize("target", ["t4", "a100", "h100"])
+def test_no_local_memory_no_division_and_16_byte_loads_at_full_size(name, target):
+    program, checked = at_full_size(name, target=target), set()
     largest = max(node.nbytes for node in program.graph.nodes if node.op == "input")
     large = {node.name for node in program.graph.nodes if node.nbytes * 8 > largest}
     for kernel in program.kernels:
         compiled = kernel.inspect()
         assert compiled.local_bytes == 0
-        if name == "cross_entropy":
-            continue  # its rows have an odd length, so most start off a 16-byte boundary
+        assert not re.search(r"\b(div|rem)\.[su]\d", compiled.ptx)
         ptx = compiled.ptx.splitlines()
         for step in kernel.steps:
-            if step.kind == "load" and step.node in large:
+            # An odd row's few edge elements, and the one at the label, are single loads.
+            single = name == "cross_entropy" and not re.fullmatch("at", step.index or "")
+            if step.kind == "load" and step.node in large and not single:
                 lines = [
                     ptx[k - 1] for line in step.lines for k in compiled.ptx_lines.get(line, ())
                 ]
                 loads = [line for line in lines if "ld.global" in line]
                 assert loads
                 assert all(re.search(r"\.v4\.\w32|\.v2\.\w64", line) for line in loads)
+                checked.add(step.node)
+    assert checked >= large.intersection(program.graph.inputs)
+
+
+@pytest.mark.parametrize("name", MEMORY_BOUND)
+@pytest.mark.parametrize("target", ["t4", "a100", "h100"])
+def test_traffic_is_near_the_least_and_the_device_is_full(name, target):
+    workload, kernels = WORKLOADS[name], at_full_size(name, target=target).kernels
+    least = least_bytes(workload, workload.full, workload.dtype)
+    allowed = 1.7 if name == "layernorm_backward" else 1.1
+    assert least <= sum(kernel.bytes for kernel in kernels) <= allowed * least
+    device = TARGETS[target]
+    for kernel in (kernel for kernel in kernels if kernel.bytes > least / 10):
+        threads = kernel.grid[0] * kernel.block[0]
+        assert threads >= 0.9 * device.multiprocessors * device.threads_per_multiprocessor
 
 
 @pytest.mark.parametrize("name", ["softmax", "layernorm", "residual_rmsnorm"])

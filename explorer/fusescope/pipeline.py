@@ -15,6 +15,7 @@ from fusescope.fusion.dataflow import dataflow
 from fusescope.fusion.decisions import Decision, decisions
 from fusescope.fusion.group import Group
 from fusescope.fusion.grouping import fuse
+from fusescope.fusion.online import with_online_sums
 from fusescope.ir.graph import Graph
 from fusescope.ir.naming import Names
 from fusescope.options import Options
@@ -80,7 +81,10 @@ def _launch(name: str, group: Group, options: Options, memory: Memory) -> Launch
             raise OptionError(f"{name} is a {launch.kind} kernel, which has no schedule to change.")
         return launch
     flow = dataflow(group)
-    return write_kernel(name, flow, schedule(flow, options, name), options, memory)
+    chosen = schedule(flow, options, name)
+    if chosen.rereads and (online := with_online_sums(group, options.fast)):
+        flow, chosen = online, schedule(online, options, name)
+    return write_kernel(name, flow, chosen, options, memory)
 
 
 def _with_cuts(graph: Graph, options: Options) -> Graph:

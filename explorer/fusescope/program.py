@@ -22,6 +22,8 @@ from fusescope.plan import Dim3, Launch, Step, architecture_flags
 from fusescope.targets import DEFAULT_TARGET, Target
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     import pandas as pd
 
     from fusescope.measure.check import Report
@@ -45,6 +47,15 @@ def _changed(options: Options | None, changes: Mapping[str, Any]) -> Options:
     if changes.get("target", options) is None:
         changes = {**changes, "target": runtime.present_target() or DEFAULT_TARGET}
     return (options or Options()).changed(changes)
+
+
+class _DrawnGraph(Graph):
+    """A graph that a notebook shows as a picture."""
+
+    def _repr_html_(self) -> str:
+        from fusescope.views.reprs import graph_html
+
+        return graph_html(self)
 
 
 class Kernel:
@@ -111,6 +122,11 @@ class Kernel:
     def _inspection(self) -> runtime.Inspection:
         return runtime.inspect(self._launch, self._target)
 
+    def _repr_html_(self) -> str:
+        from fusescope.views.reprs import kernel_html
+
+        return kernel_html(self._launch)
+
     def __repr__(self) -> str:
         return f"<Kernel {self.name}: {self.kind}, grid {self.grid}, block {self.block}>"
 
@@ -122,6 +138,7 @@ class Program:
         self._build = build
         self._signature = build.source.signature(build.call)
         self._others: dict[Hashable, Program] = {}
+        self._tuning: pd.DataFrame | None = None
         self._lock = threading.Lock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -138,12 +155,15 @@ class Program:
     @property
     def graph(self) -> Graph:
         """The graph after the passes."""
-        return self._build.compilation.graph
+        return self.passes[-1].graph
 
-    @property
+    @cached_property
     def passes(self) -> tuple[Pass, ...]:
         """Each pass's name and the graph after it, the imported graph first."""
-        return self._build.compilation.passes
+        return tuple(
+            Pass(name, _DrawnGraph(graph.name, graph.nodes, graph.outputs, graph.cuts))
+            for name, graph in self._build.compilation.passes
+        )
 
     @cached_property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -164,11 +184,27 @@ class Program:
 
         return check(self._build_for(args, kwargs))
 
-    def benchmark(self, /, *args: Any, by: str = "variant") -> "pd.DataFrame":
+    def benchmark(
+        self, /, *args: Any, by: str = "variant", executor: "Executor | None" = None
+    ) -> "pd.DataFrame":
         """Times fused against unfused and eager execution. `by="kernel"` times each launch."""
         from fusescope.measure.benchmark import benchmark
 
-        return benchmark(self._build_for(args, {}), by=by)
+        return benchmark(self._build_for(args, {}), by=by, executor=executor)
+
+    def tune(self, executor: "Executor | None" = None) -> "Program":
+        """The program with the schedules that ran fastest here, or on the executor's workers."""
+        from fusescope.measure.tune import tune
+
+        build, table = tune(self._build, executor)
+        tuned = Program(build)
+        tuned._tuning = table
+        return tuned
+
+    @property
+    def tuning(self) -> "pd.DataFrame | None":
+        """Of a program that `tune` returned: a row for each candidate that was tried."""
+        return None if self._tuning is None else self._tuning.copy()
 
     def export(
         self, folder: str | PathLike[str], format: str = "cuda", overwrite: bool = False
@@ -219,6 +255,11 @@ class Program:
             if len(self._others) > MAX_SPECIALISATIONS:
                 del self._others[next(iter(self._others))]
             return program
+
+    def _repr_html_(self) -> str:
+        from fusescope.views.reprs import program_html
+
+        return program_html(self._build)
 
     def __repr__(self) -> str:
         plan = self._build.plan

@@ -14,9 +14,8 @@ from fusescope.ir.ops import ELEMENTWISE, class_of
 from fusescope.options import Options
 from fusescope.pipeline import compile_graph
 
-APPROXIMATE = set(
-    ["pow", "atan2", "hypot", "logaddexp", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc", "sigmoid"]
-)
+ROUNDED_EXACTLY = {"div", "floor_div", "mod", "fmod", "sqrt", "rsqrt"}
+APPROXIMATE = {row.name for row in ELEMENTWISE.values() if row.flops > 3} - ROUNDED_EXACTLY
 TIES_OPEN = {"maximum", "minimum", "fmax", "fmin"}  # between 0.0 and -0.0
 FLOATS = [0.0, -0.0, 1, -1, 0.5, -2.5, 3, 0.1, 7.25, -30, 100, 1e-5, np.inf, -np.inf, np.nan]
 each_dtype = pytest.mark.parametrize("dtype", CTYPES, ids=str)

@@ -42,6 +42,8 @@ def title(graph: Graph, node: Node) -> str:
 
 
 def why_silent(node: Node) -> str:
+    if node.op in ("sub", "exp"):
+        return "It is part of the online sum, which rescales itself as the maximum grows."
     return _SILENT.get(node.op, _SELECTION).format(*node.inputs)
 
 

@@ -19,7 +19,7 @@ KEYWORDS = """
 """
 MACROS = "assert errno i386 linux math_errhandling stderr stdin stdout unix"
 BUILT_IN = "fma fmaf memcpy nvcuda wmma"
-TEMPLATE_VARIABLES = "i j k v row col batch count first last status"
+TEMPLATE_VARIABLES = "i j k v row col batch count first last at edge status"
 LONGEST = 40
 
 

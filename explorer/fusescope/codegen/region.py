@@ -71,6 +71,7 @@ class Keep:
     values: Collection[Value] = ()
     scope: list[Statement] = field(default_factory=list)
     trips: int = 1
+    part: str = ""  # tells apart the names of two regions that keep the same values
 
 
 class Region:
@@ -194,7 +195,7 @@ class Region:
     def _define(
         self, tag: Tag, value: Value, text: str, varies: bool, traffic: Traffic | None = None
     ) -> Register:
-        name = self.writer.name_of(value)
+        name = self.writer.name_of(value, part=self.keep.part * (value in self.keep.values))
         if value in self.keep.values or (varies and value in self._in_arrays):
             register = self._array(tag, value, name, varies, zeroed=False)
             self._place(varies).append(Verbatim(tag, f"{register.text} = {text};", traffic))

@@ -34,9 +34,8 @@ class Writer:
         self.arguments: dict[str, Argument] = {}
         self._declarations: dict[str, str] = {}
         self._names = Names(reserved())
-        self._value_names: dict[Value, str] = {}
+        self._value_names: dict[tuple[Value, str], str] = {}
         self._folded: Tag | None = None
-        self._totals: dict[Value, str] = {}
 
     def step(
         self,
@@ -64,17 +63,14 @@ class Writer:
     def fresh(self, stem: str) -> str:
         return self._names.fresh(identifier(stem))
 
-    def name_of(self, value: Value, suffix: str = "") -> str:
-        """The same name in every loop that computes the value."""
-        if value not in self._value_names:
-            self._value_names[value] = self.fresh(value.node.name + suffix)
-        return self._value_names[value]
+    def name_of(self, value: Value, suffix: str = "", part: str = "") -> str:
+        """The same name in every loop that computes the value. Each `part` has its own."""
+        if (value, part) not in self._value_names:
+            self._value_names[value, part] = self.fresh(value.node.name + (part or suffix))
+        return self._value_names[value, part]
 
     def total_of(self, scan: Value) -> str:
-        """The name of a scan's running total."""
-        if scan not in self._totals:
-            self._totals[scan] = self.fresh(f"{scan.node.name}_total")
-        return self._totals[scan]
+        return self.name_of(scan, part="_total")
 
     def pointer(self, node: Node, access: Access, tag: Tag) -> str:
         """The parameter that points to a node's buffer, registered on first use."""

@@ -5,7 +5,7 @@ are several times a GPU's L2 cache.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -227,8 +227,15 @@ def embedding_layernorm(
     return layernorm(table[ids] + positions, gamma, beta)
 
 
+def bias_gelu_tanh(x: Array, bias: Array) -> Any:
+    y = x + bias
+    return 0.5 * y * (1.0 + np.tanh(0.7978845608028654 * (y + 0.044715 * y * y * y)))
+
+
+BIAS_GELU_TANH = replace(WORKLOADS["bias_gelu"], function=bias_gelu_tanh)
+
 MEMORY_BOUND = tuple(WORKLOADS)
-"""The names of the workloads above. Those below are built around a product."""
+"""The names of the workloads registered above. Those below are built around a product."""
 
 
 def weight(axes: str) -> Argument:

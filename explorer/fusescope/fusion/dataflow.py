@@ -38,6 +38,7 @@ class Value:
     guard: Guard = ()  # of a load or a lookup
     choices: tuple[Guard, ...] = ()  # of a select: when each operand but the last is taken
     extent: int = 0  # of a lookup
+    maximum: "Value | None" = field(default=None, repr=False)  # of an online sum of exponentials
     needs: tuple["Value", ...] = field(default=(), repr=False)  # operands, then lookups
     variables: frozenset[str] = frozenset()
     depth: int = 0  # how many reductions, one after another, come before it

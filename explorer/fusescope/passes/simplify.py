@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from fusescope.ir.builder import Builder
-from fusescope.ir.dtypes import FLOAT32, FLOAT64, is_float, is_half
+from fusescope.ir.dtypes import FLOAT32, FLOAT64, accumulator_of, is_float, is_half
 from fusescope.ir.graph import Graph, Node
 from fusescope.options import Options
 from fusescope.passes.constant_folding import uniform_value
@@ -64,6 +64,17 @@ def reciprocal(builder: Builder, node: Node, operands: list[Node], options: Opti
         return None
     product = builder.elementwise("mul", operands[0], builder.constant(1 / divisor, node.dtype))
     return builder.broadcast(product, node.shape)
+
+
+def small_power(builder: Builder, node: Node, operands: list[Node], _: Options) -> Node | None:
+    """One or two products are more accurate than CUDA's powf, and far cheaper."""
+    exponent = _scalar(builder, operands[1])
+    if exponent not in (2, 3):
+        return None
+    base = builder.cast(operands[0], accumulator_of(node.dtype))
+    power = builder.elementwise("mul", base, base)
+    power = builder.elementwise("mul", power, base) if exponent == 3 else power
+    return builder.broadcast(builder.cast(power, node.dtype), node.shape)
 
 
 def involution(builder: Builder, node: Node, operands: list[Node], _: Options) -> Node | None:
@@ -126,6 +137,7 @@ SIMPLIFICATIONS: dict[str, tuple[Simplification, ...]] = {
     **dict.fromkeys(("add", "sub", "mul"), (neutral_operand,)),
     "div": (neutral_operand, reciprocal),
     **dict.fromkeys(("neg", "not"), (involution,)),
+    "pow": (small_power,),
     "cast": (lossless_cast,),
     "where": (known_choice,),
     "reshape": (one_reshape,),

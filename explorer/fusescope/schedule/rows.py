@@ -7,14 +7,17 @@ from fusescope.fusion.cost import instructions_of
 from fusescope.fusion.dataflow import Dataflow, Value, needed
 from fusescope.ir.access import COLUMN, ROW
 from fusescope.ir.layout import mostly_across_rows
+from fusescope.plan import ALIGNMENT
 from fusescope.schedule.elementwise import CPU_BLOCK
 from fusescope.schedule.settings import GPU_VECTORS, Request, Schedule, ceil_div, next_power_of_two
 from fusescope.schedule.sweeps import Sweep, lifetimes, sweeps_of
-from fusescope.schedule.vectors import best_width, cpu_lanes, straight_run
+from fusescope.schedule.vectors import best_width, cpu_lanes, major, straight_run
 from fusescope.targets import MAX_THREADS, WARP
 
 TINY_ROW = 16
 """A row this short is left to one thread, unless it can be read as vectors."""
+SHORTEST_PEELED = 512
+"""A whole warp shares such a row, so there is a thread for each element at its two edges."""
 MAX_UNROLLED_TRIPS = 16
 REGISTER_FILE = 1 << 16
 CPU_LANES = 32
@@ -35,6 +38,7 @@ class RowSchedule(Schedule):
     resident: bool  # the loops count trips, so they can index arrays of kept values
     kept: frozenset[Value]
     preloaded: tuple[Value, ...] = ()
+    peeled: bool = False  # the elements before and after a row's aligned middle go one by one
 
 
 def schedule_rows(flow: Dataflow, request: Request) -> RowSchedule:
@@ -57,6 +61,16 @@ def _kind(flow: Dataflow, across: bool) -> str:
 
 def _width(flow: Dataflow, name: str, extent: int) -> int:
     return best_width(flow.accesses, name, extent, (w for w in GPU_VECTORS if extent % w == 0))
+
+
+def _peeled_width(flow: Dataflow) -> int:
+    """The width that large arrays of whole, adjacent rows allow once each row is peeled."""
+    domain = flow.domain
+    whole = domain.row * domain.columns + domain.column
+    sizes = [
+        a.node.dtype.itemsize for a in major(flow.accesses) if a.offset == whole and not a.guard
+    ]
+    return min(8, ALIGNMENT // min(sizes)) if sizes else 1
 
 
 def _registers(values: Iterable[Value]) -> int:
@@ -93,7 +107,9 @@ def _threads_for_row(sweeps: list[Sweep], vectors: int, vector: int) -> int:
 
 def _gpu_along(flow: Dataflow, request: Request, sweeps: list[Sweep]) -> RowSchedule:
     rows, length, scan = flow.domain.rows, flow.domain.columns, flow.domain.kind == "scan"
-    vector = request.vector(_width(flow, COLUMN, length), dividing=[length])
+    peelable = length >= SHORTEST_PEELED and not scan
+    default = max(_width(flow, COLUMN, length), _peeled_width(flow) if peelable else 1)
+    vector = request.vector(default, dividing=[] if peelable else [length])
     natural = _threads_for_row(sweeps, length // vector, vector)
     threads = request.threads(natural if natural > WARP else 128)
     row_threads = threads if natural > WARP else natural
@@ -117,6 +133,8 @@ def _gpu_along(flow: Dataflow, request: Request, sweeps: list[Sweep]) -> RowSche
         resident=resident,
         kept=frozenset(lifetimes(sweeps) if resident else ()),
         preloaded=tuple(loads) if early else (),
+        peeled=length % vector > 0,
+        rereads=not resident and len(sweeps) > 2,
     )
 
 

@@ -21,6 +21,7 @@ class Schedule:
     vector: int
     blocks: int
     shared_bytes: int = field(default=0, kw_only=True)  # dynamic shared memory
+    rereads: bool = field(default=False, kw_only=True)  # each sweep reads the row from memory
 
     @property
     def settings(self) -> dict[str, Any]:

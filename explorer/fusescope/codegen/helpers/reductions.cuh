@@ -176,3 +176,11 @@ __device__ __forceinline__ void block_scan(T (&values)[N], T& carry, Op op) {
 #pragma unroll
   for (int k = 0; k < N; ++k) values[k] = op(before, values[k]);
 }
+
+//: add_exponential
+// Keeps `sum` equal to the sum of exp(x - largest), where `largest` is about to take in x.
+template <typename T>
+__device__ __forceinline__ void add_exponential(T& sum, T largest, T x) {
+  const T ratio = x == largest ? T(1) : exp(-fabs(x - largest));  // equal infinities give NaN
+  sum = x > largest ? sum * ratio + T(1) : sum + ratio;
+}

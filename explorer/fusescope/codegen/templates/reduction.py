@@ -31,6 +31,7 @@ class _Reduction:
         self.writer, self.schedule = writer, schedule
         self.rows = Rows(writer, schedule)
         self.known: dict[Value, Register] = {}
+        self.at_edges: dict[Value, Register] = {}  # what a peeled row keeps of its edges
         # On the CPU each lane has an accumulator, so that the loop over lanes vectorises.
         along_on_cpu = not writer.gpu and not schedule.across
         self.accumulators = Lanes(schedule.vector) if along_on_cpu else self.rows.lanes
@@ -70,20 +71,45 @@ class _Reduction:
         self.rows.body.append(Gap())
         totals = {value: self._start(value) for value in sweep.reductions}
 
-        def work(binding: Binding, lanes: Lanes) -> list[Statement]:
-            keep = Keep(self.schedule.kept, self.rows.body, self.schedule.trips)
-            region = self._region(binding, lanes, keep, number)
+        # An online sum must see its maximum before that takes in the element.
+        order = sorted(totals, key=lambda value: value.maximum is None)
+
+        def work(region: Region, keeps_in: dict[Value, Register]) -> list[Statement]:
             region.emit(sweep.roots, sweep.stores)
-            for value, total in totals.items():
-                self._accumulate(region, value, self.accumulators.register(total).text)
+            for value in order:
+                self._accumulate(region, value, self.accumulators.register(totals[value]).text)
             for store in sweep.stores:
                 region.store(store)
-            self.known |= region.kept()
+            keeps_in |= region.kept()
             return region.statements()
 
-        self.rows.sweep(self.writer.step("Sweep the row", self._why_sweep(number)), work)
-        for value, total in totals.items():
-            self.known[value] = self._finish(value, total)
+        def middle(binding: Binding, lanes: Lanes) -> list[Statement]:
+            keep = Keep(self.schedule.kept, self.rows.body, self.schedule.trips)
+            return work(self._region(binding, lanes, keep, number), self.known)
+
+        def edges(binding: Binding, lanes: Lanes) -> list[Statement]:
+            keep = Keep(self.schedule.kept, self.rows.body, part="_edge")
+            known = {v: r for v, r in self.known.items() if COLUMN not in v.variables}
+            region = Region(self.writer, binding, lanes, known | self.at_edges, keep)
+            return work(region, self.at_edges)
+
+        self.rows.sweep(self.writer.step("Sweep the row", self._why_sweep(number)), middle)
+        if self.schedule.peeled:
+            self.rows.edges(edges)
+        for value in order:
+            if value.maximum:
+                self._note_own_maximum(value, value.maximum)
+        for value in sorted(totals, key=lambda value: value.maximum is not None):
+            self.known[value] = self._finish(value, totals[value])
+
+    def _note_own_maximum(self, total: Value, maximum: Value) -> None:
+        why = "So far the thread's sum is relative to its own maximum, not the whole row's."
+        tag = self.writer.step(f"Note the scale of {total.node.name}", why, total.node, "op")
+        kind, name = (
+            spelling.register_type(total.node.dtype),
+            self.writer.name_of(total, part="_scale"),
+        )
+        self.rows.body.append(Let(tag, kind, name, self.writer.name_of(maximum)))
 
     def _why_sweep(self, number: int) -> str:
         if number == 0 and self.schedule.row_threads > 1:
@@ -128,6 +154,11 @@ class _Reduction:
             text = (
                 f"{total} = {spelling.functor(node.op, dtype)}({total}, {{{operand}, {position}}});"
             )
+        elif value.maximum:
+            why = (
+                "The sum is rescaled whenever the maximum grows, so the row is read once for both."
+            )
+            text = f"add_exponential({total}, {self.writer.name_of(value.maximum)}, {operand});"
         else:
             text = spelling.accumulation(node.op, dtype, total, operand)
         body.append(Verbatim(self.writer.op_step(node, why), text))
@@ -152,6 +183,13 @@ class _Reduction:
         node, rows, writer = value.node, self.rows, self.writer
         name, lanes = writer.name_of(value), rows.lanes
         partial = lanes.register(total).text
+        if value.maximum:
+            scale, largest = writer.name_of(value, part="_scale"), writer.name_of(value.maximum)
+            factor = spelling.operation("exp", node.dtype, [f"{scale} - {largest}"])
+            tag = writer.step(
+                f"Rescale {node.name}", "Now it is relative to the row's maximum.", node, "op"
+            )
+            rows.body.append(Verbatim(tag, f"{total} *= {factor};"))
         combined = self._combination(total, spelling.functor(node.op, self._operand_dtype(value)))
         text, why = combined or (partial, "The thread has seen the whole row.")
         if node.op in ARG_REDUCTIONS:

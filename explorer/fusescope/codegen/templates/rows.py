@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from fusescope.codegen import spelling
 from fusescope.codegen.region import Lanes
-from fusescope.codegen.statements import Loop, Statement, Tag, Verbatim
+from fusescope.codegen.statements import If, Let, Loop, Statement, Tag, Verbatim
 from fusescope.codegen.templates.elementwise import block_loop, lanes_from
 from fusescope.codegen.writer import (
     Writer,
@@ -19,6 +19,7 @@ from fusescope.codegen.writer import (
 from fusescope.ir.access import COLUMN, ROW
 from fusescope.ir.index import Expr, Guard, variable, within
 from fusescope.schedule.rows import RowSchedule
+from fusescope.targets import MAX_THREADS
 
 Binding = dict[str, Expr]
 
@@ -43,6 +44,52 @@ class Rows:
         else:
             self.position = threads % schedule.row_threads
             self.row = self._one_row(threads // schedule.row_threads)
+        if schedule.peeled:
+            self._find_aligned_middle()
+
+    def _find_aligned_middle(self) -> None:
+        vector, start = self.schedule.vector, self.row * self.length
+        tag = self.writer.step(
+            "Peel the row",
+            f"A row of {self.length:,} may start anywhere. Its middle, from `first` to `last` in "
+            "the whole array, is aligned for vectors; one thread takes each element at its edges.",
+        )
+        self._first_aligned = define(
+            self.body, tag, "first", (start + vector - 1) // vector * vector
+        )
+        self._last_aligned = define(
+            self.body, tag, "last", (start + self.length) // vector * vector
+        )
+        head, tail = (
+            self._first_aligned - start,
+            self.position + self._last_aligned - self._first_aligned,
+        )
+        thread, head_text, tail_text = map(spelling.index, (self.position, head, tail))
+        text = f"{thread} < {head_text} ? {thread} : {tail_text}" if head.terms else tail_text
+        text = text.replace("threadIdx.x", "(int)threadIdx.x", 1)
+        self.body.append(Let(tag, spelling.index_type(self.length + MAX_THREADS), "edge", text))
+
+    def edges(self, work: Callable[[Binding, Lanes], list[Statement]]) -> None:
+        """What `sweep` leaves out of a peeled row."""
+        why = "The few elements before and after the aligned middle go one by one."
+        tag = self.writer.step("Take the row's edges", why)
+        statements = work({ROW: self.row, COLUMN: counter("edge", self.length, 1)}, Lanes())
+        self.body.append(If(tag, f"edge < {self.length}", statements))
+
+    def _sweep_middle(self, tag: Tag, work: Callable[[Binding, Lanes], list[Statement]]) -> None:
+        schedule, size = self.schedule, self.count * self.length
+        lanes, stride = Lanes(schedule.vector), schedule.row_threads * schedule.vector
+        column = counter("at", size, schedule.vector) - self.row * self.length + lanes.index
+        statements = work({ROW: self.row, COLUMN: column}, lanes)
+        kind, last = spelling.index_type(size + stride), spelling.index(self._last_aligned)
+        start = self._first_aligned + self.position * schedule.vector
+        if not schedule.resident:
+            header = f"{kind} at = {spelling.index(start)}; at < {last}; at += {stride}"
+            self.body.append(Loop(tag, header, statements, "unroll 4"))
+            return
+        at = Let(tag, kind, "at", spelling.index(start + variable("j", schedule.trips) * stride))
+        header = f"int j = 0; j < {schedule.trips}; ++j"
+        self.body.append(Loop(tag, header, [at, If(tag, f"at < {last}", statements)], "unroll"))
 
     def summary(self) -> str:
         schedule = self.schedule
@@ -113,7 +160,9 @@ class Rows:
         """A loop along the row. `work` may add declarations to `body`, which precede the loop."""
         schedule, gpu = self.schedule, self.writer.gpu
         inner: list[Statement] = []
-        if not schedule.resident:
+        if schedule.peeled:
+            self._sweep_middle(tag, work)
+        elif not schedule.resident:
             statements = work(*self.at(inner, tag, counter("col", self.length, self._step)))
             stride = schedule.row_threads * self._step
             start = spelling.index(self.position * self._step)

@@ -1,0 +1,7 @@
+"""`python -m fusescope`"""
+
+import sys
+
+from fusescope.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""What `fusescope bench` measures. Each section gives rows of plain values."""

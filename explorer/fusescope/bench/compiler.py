@@ -1,0 +1,83 @@
+"""How quickly the compiler itself answers, and how that grows with the program."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fusescope.examples.graphs import GRAPHS
+from fusescope.examples.workloads import chain20
+from fusescope.frontends import spec
+from fusescope.program import compile
+
+_FRESH_PROCESS = """
+import time
+began = time.perf_counter()
+import fusescope as fs
+imported = time.perf_counter()
+import numpy as np
+x = np.ones((64, 64), np.float32)
+fs.compile(lambda x: np.exp(x - x.max(axis=-1, keepdims=True)), x, target="cpu")(x)
+print(imported - began, time.perf_counter() - imported)
+"""
+
+
+def _best_ms(work: Callable[[], object], repeats: int) -> float:
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return 1e3 * min(times)
+
+
+def responsiveness() -> Iterator[dict[str, Any]]:
+    build = partial(compile, chain20, *[spec(1 << 20)] * 3, target="h100")
+    yield {"what": "source and steps, 20 ops", "ms": _best_ms(build, 10)}
+    if importlib.util.find_spec("pygraphviz"):
+        from fusescope.views.catalogue import first_view
+
+        shown = _best_ms(lambda: first_view(build()._build), 3)
+        yield {"what": "the explorer's first view, 20 ops", "ms": shown}
+
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"FUSESCOPE_CACHE_DIR": cache}
+        command = [sys.executable, "-c", _FRESH_PROCESS]
+        cold, warm = (subprocess.check_output(command, env=environment).split() for _ in range(2))
+    yield {"what": "import fusescope", "ms": 1e3 * float(warm[0])}
+    yield {"what": "first result, cold cache", "ms": 1e3 * float(cold[1])}
+    yield {"what": "first result, from the cache", "ms": 1e3 * float(warm[1])}
+
+    x = np.ones(16, np.float32)
+    for what, fuse in (("a call of one launch", True), ("each launch of twenty", False)):
+        program = compile(GRAPHS["chain"](20), x, target="cpu", fuse=fuse)
+        yield {"what": what, "ms": _best_ms(partial(program, x), 200) / len(program.kernels)}
+
+
+def growth() -> Iterator[dict[str, Any]]:
+    """From 1,000 ops to 10,000: time and peak memory from function to source."""
+    for shape, make in GRAPHS.items():
+        builds = [
+            partial(compile, make(ops), spec((64, 64)), target="h100") for ops in (1000, 10_000)
+        ]
+        small, large = _best_ms(builds[0], 3), _best_ms(builds[1], 1)
+        peaks = []
+        for build in builds:
+            tracemalloc.start()
+            build()
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+        yield {
+            "graph": shape,
+            "seconds": large / 1e3,
+            "time_ratio": large / small,
+            "memory_ratio": peaks[1] / peaks[0],
+        }

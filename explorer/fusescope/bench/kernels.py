@@ -1,0 +1,135 @@
+"""Races each workload's entries in turns, after checking that each gives the right answer."""
+
+import ctypes
+import math
+import os
+import platform
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fusescope import runtime
+from fusescope.bench.peers import Peers, Run
+from fusescope.errors import KernelError
+from fusescope.examples.workloads import BIAS_GELU_TANH, MEMORY_BOUND, WORKLOADS, Workload
+from fusescope.ir.dtypes import FLOAT32
+from fusescope.program import compile
+from fusescope.runtime.executable import Kind
+from fusescope.targets import MIB
+
+ROUNDS = 3
+RACED = {"bias_gelu_tanh": BIAS_GELU_TANH, **WORKLOADS}
+TOLERANCES = {"float32": 2e-3, "float16": 2e-2, "bfloat16": 6e-2}
+"""Of the output's largest value. Wide enough for TF32, and for eager rounding after every op."""
+
+SQUARE = {"M": 4096, "N": 4096}
+CPU_SIZES: dict[str, Mapping[str, int]] = {
+    "chain20": {"N": 1 << 24},
+    "adam": {"N": 1 << 24},
+    "masked_softmax": {"B": 2, "H": 8, "S": 1024},
+    "cross_entropy": {"M": 512, "V": 50257},
+    "column_sum": {"M": 16384, "N": 1024},
+    "layernorm_backward": {"M": 8192, "N": 2048},
+    "rope": {"B": 2, "H": 16, "S": 4096, "D": 128},
+    "embedding_layernorm": {"B": 16, "S": 1024, "V": 50257, "N": 1024},
+    "matmul_bias_gelu": {"M": 1024, "K": 1024, "N": 4096},
+    "matmul_bias_residual": {"M": 2048, "K": 1024, "N": 2048},
+    "mlp": {"M": 512, "K": 1024, "N": 4096},
+    "attention": {"B": 2, "H": 8, "S": 1024, "D": 64},
+    "conv_bn_relu": {"B": 8, "C": 128, "N": 128, "H": 56, "W": 56},
+    "depthwise_bn_relu": {"B": 16, "N": 144, "H": 56, "W": 56},
+}
+"""Where it is not 4096 x 4096. The memory-bound ones read 64 MB or more, in float32."""
+
+
+def level_the_field() -> None:
+    """Gives every entry huge pages, and memory that it has used before, as on a GPU.
+
+    NumPy asks for huge pages and PyTorch does not, which alone would double the apparent lead.
+    This must run before PyTorch is imported.
+    """
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, -1)
+
+
+def device() -> tuple[Kind, str]:
+    target = None if runtime.present_target() else "cpu"
+    executable = compile(np.negative, np.ones(1), target=target)._executable
+    if executable.kind == "emulator":
+        raise KernelError(f"Kernels run on the {executable.device}, which is never timed.")
+    return executable.kind, executable.device
+
+
+def copy_bandwidth(kind: Kind) -> float:
+    """In GB/s, read and written together, by the faster of a plain copy and a copying kernel."""
+    peers = Peers(WORKLOADS["adam"], [np.ones(64 * MIB, FLOAT32)], kind == "gpu")
+    (x,) = peers.arrays
+    kernel = compile(np.copy, x, target=None if kind == "gpu" else "cpu")
+    runs = (x.copy, lambda: kernel(x))
+    return float(2 * x.nbytes / min(runtime.time_call(run, kind).median_ms for run in runs) / 1e6)
+
+
+def race(name: str, kind: Kind, bandwidth: float) -> Iterator[dict[str, Any]]:
+    """A row for each entry. `ratio` is its time over `fused`'s, with its range over the rounds."""
+    workload = RACED[name]
+    sizes = workload.full if kind == "gpu" else CPU_SIZES.get(name, SQUARE)
+    dtype = workload.dtype if kind == "gpu" else FLOAT32
+    peers = Peers(workload, workload.inputs(sizes, dtype), kind == "gpu")
+    runs, refused = _checked(peers, TOLERANCES[dtype.name])
+    times: dict[str, list[float]] = {entry: [] for entry in runs}
+    for _ in range(ROUNDS):
+        for entry, run in runs.items():
+            times[entry].append(runtime.time_call(run, kind, seconds=0.1).median_ms)
+    least = least_bytes(workload, sizes, dtype)
+    for entry, samples in times.items():
+        ratios = [theirs / ours for theirs, ours in zip(samples, times["fused"], strict=True)]
+        milliseconds = statistics.median(samples)
+        yield {
+            "workload": name,
+            "entry": entry,
+            "ms": milliseconds,
+            "ratio": statistics.median(ratios),
+            "low": min(ratios),
+            "high": max(ratios),
+            "share_of_copy": least / milliseconds / 1e6 / bandwidth,
+        }
+    yield from ({"workload": name, "entry": entry, "note": why} for entry, why in refused.items())
+
+
+def _checked(peers: Peers, tolerance: float) -> tuple[dict[str, Run], dict[str, str]]:
+    """A wrong result of ours stops the benchmark. A peer that fails is left out, with a note."""
+    wanted, runs, refused = peers.reference(), {}, {}
+    for entry, run in peers.entries():
+        try:
+            for got, want in zip(peers.results(run()), wanted, strict=True):
+                error = float(abs(got - want).max() / abs(want).max())
+                if got.shape != want.shape or not error <= tolerance:
+                    raise KernelError(f"{peers.name}, {entry}: off by {error:.1e} of its scale.")
+            runs[entry] = run
+        except Exception as failure:
+            if entry in ("fused", "fast"):
+                raise
+            refused[entry] = str(failure).strip().partition("\n")[0]
+    return runs, refused
+
+
+def least_bytes(workload: Workload, sizes: Mapping[str, int], dtype: Any) -> int:
+    """Every argument read once and every result written once; of a table, only the rows used."""
+    graph = compile(workload.function, *workload.specs(sizes, dtype), target="cpu").passes[0].graph
+    picked = {node.inputs[0]: node.nbytes for node in graph.nodes if node.op == "gather"}
+    stored = (graph[name] for name in graph.inputs + graph.outputs)
+    return sum(min(node.nbytes, picked.get(node.name, node.nbytes)) for node in stored)
+
+
+def geometric_means(rows: Sequence[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Over the memory-bound workloads that were raced."""
+    timed = [row for row in rows if row["workload"] in MEMORY_BOUND and "ratio" in row]
+    for entry in dict.fromkeys(row["entry"] for row in timed):
+        ratios = [row["ratio"] for row in timed if row["entry"] == entry]
+        mean = math.prod(ratios) ** (1 / len(ratios))
+        yield {"entry": entry, "workloads": len(ratios), "ratio": mean, "worst": min(ratios)}

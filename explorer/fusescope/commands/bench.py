@@ -1,0 +1,71 @@
+"""`fusescope bench`: runs the sections that were asked for, and prints each row as it comes."""
+
+import json
+from argparse import Namespace
+from collections.abc import Iterable
+from typing import Any
+
+from fusescope.errors import MissingToolError, OptionError
+
+SECTIONS = ("kernels", "instructions", "responsiveness", "growth")
+Row = dict[str, Any]
+
+
+def _table(title: str, columns: dict[str, str], rows: Iterable[Row]) -> list[Row]:
+    """`columns` gives each key's format. Text is set to the left and numbers to the right."""
+    widths = {
+        key: int(form[1:]) if form[0] == "<" else max(len(key), 8) for key, form in columns.items()
+    }
+    print(f"\n{title}")
+    print(*(f"{key:{'<' if columns[key][0] == '<' else '>'}{w}}" for key, w in widths.items()))
+    kept = []
+    for row in rows:
+        cells = (f"{row[key]:{form}}" if key in row else "" for key, form in columns.items())
+        line = " ".join(
+            cell.rjust(width) for cell, width in zip(cells, widths.values(), strict=True)
+        )
+        print(line.rstrip(), row.get("note", ""), flush=True)
+        kept.append(row)
+    return kept
+
+
+def run(arguments: Namespace) -> None:
+    from fusescope.bench import compiler, instructions, kernels
+
+    for name in arguments.workloads:
+        if name not in kernels.RACED:
+            raise OptionError(f"There is no workload {name!r}. Use {', '.join(kernels.RACED)}.")
+    names = arguments.workloads or list(kernels.RACED)
+    sections = arguments.only or (SECTIONS[:2] if arguments.workloads else SECTIONS)
+    kind, device = kernels.device()
+    figures: dict[str, Any] = {"device": device}
+    print(f"Measured on {device}.")
+
+    if "responsiveness" in sections:
+        columns = {"what": "<36", "ms": ".3f"}
+        figures["responsiveness"] = _table("Responsiveness", columns, compiler.responsiveness())
+    if "growth" in sections:
+        columns = {"graph": "<12", "seconds": ".2f", "time_ratio": ".1f", "memory_ratio": ".1f"}
+        title = "Compiling 10,000 ops, and the ratios to 1,000 ops"
+        figures["growth"] = _table(title, columns, compiler.growth())
+    if "kernels" in sections:
+        kernels.level_the_field()
+        figures["copy_gb_per_s"] = bandwidth = kernels.copy_bandwidth(kind)
+        columns = {"workload": "<22", "entry": "<14", "ms": ".3f", "ratio": ".2f"}
+        columns |= {"low": ".2f", "high": ".2f", "share_of_copy": ".0%"}
+        rows: Iterable[Row] = (row for name in names for row in kernels.race(name, kind, bandwidth))
+        title = f"Times, and their ratios to fused. A copy moves {bandwidth:,.0f} GB/s."
+        figures["kernels"] = _table(title, columns, rows)
+        columns = {"entry": "<14", "workloads": "d", "ratio": ".2f", "worst": ".2f"}
+        title = "Geometric means over the memory-bound workloads"
+        figures["means"] = _table(title, columns, kernels.geometric_means(figures["kernels"]))
+    if "instructions" in sections:
+        columns = {"workload": "<22", "registers": "d", "instructions": ".0f", "budget": ".0f"}
+        title = 'SASS instructions per element for the h100, precision="fast" (counted, not timed)'
+        try:
+            rows = instructions.instruction_budgets(names, "h100")
+            figures["instructions"] = _table(title, columns, rows)
+        except MissingToolError as error:
+            print(error)
+    if arguments.json:
+        arguments.json.write_text(json.dumps(figures, indent=1) + "\n", encoding="utf-8")
