@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,12 +13,11 @@ from fusescope.build import Build
 from fusescope.codegen.identifiers import identifier, reserved
 from fusescope.errors import MissingToolError, OptionError
 from fusescope.export.products import Product, product_of
+from fusescope.export.signature import Signature, signature_of
 from fusescope.export.vector import Vector, vector_of
-from fusescope.frontends.base import Capture
-from fusescope.frontends.numpy.arguments import map_leaves
-from fusescope.frontends.numpy.capture import Argument, NumpyCapture, Output
 from fusescope.ir.dtypes import describe
 from fusescope.ir.naming import Names
+from fusescope.measure.examples import notes_of
 from fusescope.plan import Buffer, Launch, Plan
 from fusescope.runtime.faults import check_launch, check_parameter_count
 from fusescope.runtime.nvrtc import compile_cuda
@@ -61,8 +61,8 @@ class Contents:
     weights: bytes
     workspace_bytes: int
     products: dict[str, Product]  # by the launch's name
-    returns: list[str]  # the buffers that the user's program returns, flattened
-    writes: dict[str, str]  # the output that holds each written input's new value
+    signature: Signature
+    notes: Sequence[str]
     vector: Vector
 
     def with_role(self, *roles: str) -> list[Place]:
@@ -84,6 +84,7 @@ class Contents:
         plan, places = self.plan, self.places
         values = {
             **vars(self),
+            **vars(self.signature),
             "NAME": self.name.upper(),
             "kernels": self.kernels,
             "inputs": [places[name] for name in plan.inputs],
@@ -141,7 +142,8 @@ def contents_of(build: Build) -> Contents:
         bytes(weights),
         workspace_bytes,
         products,
-        *_signature(build.capture, plan),
+        signature_of(build),
+        notes_of(build),
         vector_of(build),
     )
 
@@ -161,20 +163,3 @@ def _refuse_what_cannot_run(plan: Plan) -> None:
             check_launch(launch)
             with contextlib.suppress(MissingToolError):
                 check_parameter_count(launch, compile_cuda(launch, plan.target.architecture).ptx)
-
-
-def _signature(capture: Capture, plan: Plan) -> tuple[list[str], dict[str, str]]:
-    """A NumPy function may return an argument, return one array twice, or write to an argument."""
-    if not isinstance(capture, NumpyCapture):
-        return list(plan.outputs), {}
-    returns: list[str] = []
-
-    def note(name: str, leaf: Any) -> None:
-        if isinstance(leaf, Argument | Output):
-            returns.append((plan.inputs if type(leaf) is Argument else plan.outputs)[leaf.position])
-
-    map_leaves(note, capture.result)
-    first = len(plan.outputs) - len(capture.written) - len(capture.unchanged)
-    return returns, {
-        plan.inputs[k]: plan.outputs[at] for at, k in enumerate(capture.written, first)
-    }

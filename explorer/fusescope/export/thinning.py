@@ -14,7 +14,6 @@ from fusescope.ir.naming import Names
 from fusescope.ir.ops import ELEMENTWISE
 
 CELLS = 9
-SAMPLE = 1 << 14  # an output is thinned until it has at most this many elements
 
 Axes = frozenset[int]
 
@@ -27,8 +26,9 @@ class Thinned:
     cells: dict[str, list[range]]
 
 
-def thinned(graph: Graph) -> Thinned:
-    axes = _thinned_axes(graph)
+def thinned(graph: Graph, most: int) -> Thinned:
+    """Each output is thinned, axis by axis, until it has at most `most` elements."""
+    axes = _thinned_axes(graph, most)
     names = Names(graph.by_name)
     nodes = []
     for node in graph.nodes:
@@ -54,13 +54,13 @@ def thinned(graph: Graph) -> Thinned:
     return Thinned(Graph(graph.name, tuple(nodes), graph.outputs), cells)
 
 
-def _thinned_axes(graph: Graph) -> dict[str, Axes]:
+def _thinned_axes(graph: Graph, most: int) -> dict[str, Axes]:
     """For each node that is needed, the axes that all of its readers can do with thinned."""
     axes: dict[str, Axes] = {}
     for name in graph.outputs:
         shape, chosen = graph[name].shape, set[int]()
         for axis, size in enumerate(shape):
-            if size > CELLS and math.prod(_shape(shape, chosen)) > SAMPLE:
+            if size > CELLS and math.prod(_shape(shape, chosen)) > most:
                 chosen.add(axis)
         axes[name] = frozenset(chosen)
     for node in reversed(graph.nodes):

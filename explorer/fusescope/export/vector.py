@@ -3,6 +3,7 @@
 The bounds come from the graph's evaluator, never from the kernels that they are to check.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,16 +16,18 @@ from fusescope.errors import IndexRangeError
 from fusescope.export.thinning import Thinned, thinned
 from fusescope.frontends.base import Spec
 from fusescope.ir.dtypes import FLOAT64, INT64, Array, DType, Shape, kind_of
-from fusescope.ir.graph import VIEWS, Graph
+from fusescope.ir.graph import Graph
 from fusescope.measure.examples import with_data
-from fusescope.measure.noise import PRODUCTS, Style
-from fusescope.measure.oracle import Oracle
+from fusescope.measure.noise import Style
+from fusescope.measure.oracle import SEEDS, Oracle
+from fusescope.runtime.progress import Progress
 
 PERIOD = 4093  # a prime, so that rows of a round length all differ
 MOST_BOUNDS = 2048
-WORK = 1 << 25
-"""Elements that the evaluator gets through in about a second."""
-MOST_WORK = 8 * WORK
+SAMPLES = (1 << 14, 1 << 8, 1)  # elements of each output: the first that is little work
+WORK = 1 << 22
+"""Elements that a noisy evaluation gets through in a fraction of a second."""
+MOST_WORK = 16 * WORK
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,9 @@ def bound_type(dtype: DType) -> DType:
 def vector_of(build: Build) -> Vector:
     """It has no bounds if even a sample of the outputs is too much work to evaluate."""
     graph = dict(build.compilation.passes)["retype"]
-    sample = thinned(graph)
+    for most in SAMPLES:
+        if _work((sample := thinned(graph, most)).graph) <= WORK:
+            break
     drawn = [Spec((min(graph[name].size, PERIOD),), graph[name].dtype) for name in graph.inputs]
     examples = [
         spec if isinstance(array, Spec) else array.flat[:PERIOD]
@@ -60,12 +65,17 @@ def vector_of(build: Build) -> Vector:
 
 
 def _work(graph: Graph) -> int:
-    products = [node for node in graph.nodes if node.op in PRODUCTS]
-    return sum(
-        max(x.size for x in (node, *graph.operands(node)))
-        for node in graph.nodes
-        if node.op not in VIEWS
-    ) + sum(node.size * graph[node.inputs[0]].shape[-1] // 256 for node in products)
+    work = 0
+    for node in graph.nodes:
+        operands = graph.operands(node)
+        if not node.computes:
+            work += 0 if operands else node.size // 8
+        elif node.op == "matmul":
+            work += node.size * (1 + operands[0].shape[-1] // 256)
+            work += sum(x.size for x in operands) // 4
+        else:
+            work += max(x.size for x in (node, *operands) if x is node or node.op != "gather")
+    return work
 
 
 def _bounds(graph: Graph, sample: Thinned, patterns: Sequence[Array], fast: bool) -> list[Array]:
@@ -74,12 +84,18 @@ def _bounds(graph: Graph, sample: Thinned, patterns: Sequence[Array], fast: bool
 
     by_name = dict(zip(graph.inputs, patterns, strict=True))
     inputs = [
-        np.asarray(by_name[name][positions(name) % max(1, by_name[name].size)])
+        np.resize(by_name[name], graph[name].shape)
+        if sample.graph[name].shape == graph[name].shape
+        else by_name[name][positions(name) % max(1, by_name[name].size)]
         for name in sample.graph.inputs
     ]
-    oracle = Oracle(sample.graph, inputs, graph.outputs, Style(fast))
     work = _work(sample.graph) + 4096 * len(graph.nodes)
-    found = oracle.bounds(seeds=max(2, WORK // (8 * work)))
+    seeds, done = min(max(2, WORK // (2 * work)), SEEDS), itertools.count(1)
+    with Progress("Working out the test vector", 2 * seeds + 2, "evaluation") as progress:
+        oracle = Oracle(
+            sample.graph, inputs, graph.outputs, Style(fast), lambda: progress.reach(next(done))
+        )
+        found = oracle.bounds(seeds)
     records = []
     for name in graph.outputs:
         low, high, settled = found[name]

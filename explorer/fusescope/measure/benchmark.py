@@ -2,36 +2,34 @@
 
 import math
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fusescope.build import Build
 from fusescope.errors import OptionError
-from fusescope.frontends.base import Spec
 from fusescope.ir.dtypes import Array
 from fusescope.ir.graph import Graph
 from fusescope.measure import trials
 from fusescope.measure.check import oracle_of
-from fusescope.measure.examples import examples_of, with_data
-from fusescope.measure.noise import PRODUCTS
-from fusescope.measure.oracle import Oracle, near
+from fusescope.measure.examples import examples_of
+from fusescope.measure.oracle import Oracle
+from fusescope.measure.parts import inputs_of_part, options_for_part, part_of
 from fusescope.measure.progress import Reporter, reporting
 from fusescope.measure.roofline import estimate_ms
-from fusescope.measure.trials import EAGER, Outcome, portable
+from fusescope.measure.site import Site
+from fusescope.measure.trials import EAGER, NO_CPU_SCHEDULE, Outcome, needs_gpu, portable
 from fusescope.pipeline import compile_graph
 from fusescope.plan import Launch, Plan
 from fusescope.runtime import Timing
 from fusescope.runtime.executable import Kind
-from fusescope.runtime.toolchain import find_compiler
 
 if TYPE_CHECKING:
     import pandas as pd
 
 EAGER_FRAMEWORKS = ("numpy", "torch")
-NO_CPU_SCHEDULE = "{} has no CPU schedule, so only a GPU can time it."
 WRONG = "Its results are wrong; check() says more."
 
 
@@ -60,7 +58,7 @@ def benchmark(
         raise OptionError(f'by must be "variant" or "kernel", not {by!r}.')
     with reporting(progress, "Timing") as report:
         examples = examples_of(build)
-        rows = TABLES[by](Bench(build, examples.arrays, examples.notes, report, executor))
+        rows = TABLES[by](Bench(build, examples.arrays, examples.notes, Site(executor, report)))
         report(1, 1, "Done")
     table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name=by), Row._fields)
     return table.astype({"launches": "Int64", "bytes": "Int64"})
@@ -73,28 +71,11 @@ class Bench:
     build: Build
     inputs: Sequence[Array]
     notes: tuple[str, ...]
-    report: Reporter
-    executor: Executor | None
-
-    def run(self, work: Callable[..., Any], *arguments: Any) -> Any:
-        """Does a piece of `trials`' work that reports its progress."""
-        if self.executor is None:
-            return work(*arguments, self.report)
-        return trials.awaited(trials.submit(self.executor, work, *arguments), self._wait)
-
-    def _wait(self) -> None:
-        self.report(0, 1, "Waiting for the executor")
+    site: Site
 
     @cached_property
     def place(self) -> tuple[Kind, str]:
-        plan = self.build.compilation.plan
-        if self.executor is not None:
-            future = trials.submit(self.executor, trials.where, portable(plan))
-            return trials.awaited(future, self._wait)
-        kind, device = trials.where(plan)
-        if kind != "gpu":
-            find_compiler()
-        return kind, device
+        return self.site.device_for(self.build.compilation.plan)
 
     @property
     def stands_in(self) -> bool:
@@ -105,17 +86,15 @@ class Bench:
         return build.variant(target="cpu") if self.stands_in else build
 
     def only_for_gpus(self, launches: Sequence[Launch]) -> str:
-        names = [launch.name for launch in launches if launch.edited]
+        names = [launch.name for launch in launches if needs_gpu(launch)]
         return NO_CPU_SCHEDULE.format(names[0]) if names and self.place[0] != "gpu" else ""
 
     def is_right(self, outputs: Sequence[Array]) -> bool:
-        results = dict(zip(self.build.plan.outputs, outputs, strict=True))
-        doubtful = {n: x for n, x in results.items() if not near(x, self._oracle.plain[n]).all()}
-        return not any(mask.any() for mask in self._oracle.wrong(doubtful).values())
+        return self._oracle.accepts(dict(zip(self.build.plan.outputs, outputs, strict=True)))
 
     @cached_property
     def _oracle(self) -> Oracle:
-        return oracle_of(self.build, self.inputs, lambda: self.report(1, 1, "Verifying"))
+        return oracle_of(self.build, self.inputs, lambda: self.site.report(1, 1, "Verifying"))
 
     def row(
         self,
@@ -143,23 +122,28 @@ class Bench:
 
 
 def has_product(graph: Graph) -> bool:
-    return any(node.op in PRODUCTS for node in graph.nodes)
+    return any(node.op == "matmul" for node in graph.nodes)
 
 
 def _by_variant(bench: Bench) -> dict[str, Row]:
     build = bench.build
-    bench.report(0, 1, "Preparing the variants")
+    bench.site.report(0, 1, "Preparing the variants")
     variants = {"fused": build, "unfused": build.variant(fuse=False, matmul="library")}
-    if has_product(build.compilation.graph):
+    if has_product(build.capture.graph):
         variants["library"] = build.variant(matmul="library")
-    notes = dict.fromkeys(variants, "") | {"fused": bench.only_for_gpus(build.plan.launches)}
+    notes = dict.fromkeys(variants, "") | {"fused": bench.only_for_gpus([*build.edits.values()])}
     plans = {name: bench.on_cpu(each).plan for name, each in variants.items() if not notes[name]}
     outcomes = _race(bench, plans)
-    if outcomes["unfused"].timing is None and "library" in variants:
+    if outcomes["unfused"].timing is None and "library" in variants and bench.place[0] == "gpu":
         notes["unfused"] = f"Its products are generated. {outcomes['unfused'].note}"
         variants["unfused"] = build.variant(fuse=False, matmul="generated")
         outcomes = _race(bench, plans | {"unfused": bench.on_cpu(variants["unfused"]).plan})
-    if bench.stands_in and "library" in variants and build.options.matmul is None:
+    if (
+        bench.stands_in
+        and outcomes["unfused"].timing
+        and "library" in variants
+        and build.options.matmul is None
+    ):
         notes["fused"] = notes["fused"] or "On the CPU its products call the library too."
 
     right = {
@@ -188,12 +172,12 @@ def _race(bench: Bench, plans: Mapping[str, Plan]) -> dict[str, Outcome]:
     runs_eagerly = bench.build.source.framework in EAGER_FRAMEWORKS
     eager = bench.build.capture.run_eagerly if runs_eagerly else None
     try:
-        return dict(bench.run(trials.race, plans, bench.inputs, eager))
+        return bench.site.run(trials.race, plans, bench.inputs, eager)
     except (pickle.PickleError, AttributeError, TypeError, ImportError) as error:
-        if bench.executor is None or eager is None:
+        if bench.site.executor is None or eager is None:
             raise
         unsent = Outcome("", note=f"The executor cannot send the function to its worker: {error}")
-    return {**bench.run(trials.race, plans, bench.inputs, None), EAGER: unsent}
+    return {**bench.site.run(trials.race, plans, bench.inputs, None), EAGER: unsent}
 
 
 def _eager_row(outcome: Outcome, baseline_ms: float, notes: Sequence[str]) -> Row:
@@ -208,7 +192,7 @@ def _by_kernel(bench: Bench) -> dict[str, Row]:
     # The compiler's kernel runs in an edited one's place, to give the others their operands.
     whole = bench.build.compilation.plan if bench.only_for_gpus(plan.launches) else plan
     timed = bench.on_cpu(bench.build).plan if bench.stands_in else whole
-    outcome, timings = bench.run(trials.time_launches, portable(timed), bench.inputs)
+    outcome, timings = bench.site.run(trials.time_launches, portable(timed), bench.inputs)
     wrong = "" if bench.is_right(outcome.outputs) else WRONG
     found = dict(zip(map(_work_of, timed.launches), timings, strict=True))
     rows = {}
@@ -228,26 +212,12 @@ def _work_of(launch: Launch) -> object:
 
 def _time_apart(bench: Bench, launch: Launch) -> Timing | None:
     """Where the CPU groups ops in another way, a launch's ops become a program of their own."""
-    graph, buffers = bench.build.compilation.graph, bench.build.plan.buffers
-    arguments = [each for each in launch.arguments if buffers[each.buffer].role != "status"]
-    read = {each.buffer for each in arguments if each.access == "read"}
-    written = tuple(each.buffer for each in arguments if each.access != "read")
-    if not set(written) <= set(launch.nodes):
+    if (part := part_of(bench.build.compilation, launch)) is None:
         return None
-    needed, nodes = set(written), []
-    for node in reversed(graph.nodes):
-        if node.name in needed:
-            given = node.name in read and node.op != "constant"
-            nodes.append(replace(node, op="input", inputs=(), attrs={}) if given else node)
-            needed.update(nodes[-1].inputs)
-    part = Graph(graph.name, tuple(reversed(nodes)), written)
-    options = bench.build.options.changed(
-        {"target": "cpu", "cuts": (), "schedule": {}, "dtype": None}
-    )
-    inputs = with_data(part, [Spec(part[name].shape, part[name].dtype) for name in part.inputs])
+    options = options_for_part(bench.build.options).changed({"target": "cpu"})
+    inputs = inputs_of_part(part, dict(zip(bench.build.plan.inputs, bench.inputs, strict=True)))
     plans = {launch.name: portable(compile_graph(part, options).plan)}
-    timing: Timing | None = bench.run(trials.race, plans, inputs, None)[launch.name].timing
-    return timing
+    return bench.site.run(trials.race, plans, inputs, None)[launch.name].timing
 
 
 TABLES = {"variant": _by_variant, "kernel": _by_kernel}

@@ -45,8 +45,7 @@ def oracle_of(
     build: Build, inputs: Sequence[Array], pause: Callable[[], object] = lambda: None
 ) -> Oracle:
     """Judges by the graph as imported, so that a fault in a pass cannot vouch for itself."""
-    passes = dict(build.compilation.passes)
-    graph = passes["retype"]
+    graph = dict(build.compilation.passes)["retype"]
     return Oracle(graph, inputs, graph.outputs, Style(build.options.fast), pause)
 
 
@@ -58,9 +57,7 @@ def _check(build: Build, reach: Callable[[int], object]) -> Report:
     examples = examples_of(build)
     inputs, notes = examples.arrays, list(examples.notes)
     oracle = oracle_of(build, inputs, lambda: reach(3))
-    reference = build.capture.reference(inputs)
-    if reference is None:
-        notes.append("The source framework cannot run here, so the reference is the graph's own.")
+    reference = _reference(build, inputs, notes)
 
     reach(1)
     executable = runtime.load(plan)
@@ -91,6 +88,16 @@ def _check(build: Build, reach: Callable[[int], object]) -> Report:
         drift = drift or drifted[0]
         notes.append(_drift_note(build, drift, bool(failed)))
     return Report(tuple(rows), findings, drift, executable.device, tuple(notes))
+
+
+def _reference(build: Build, inputs: Sequence[Array], notes: list[str]) -> list[Array] | None:
+    try:
+        reference, reason = build.capture.reference(inputs), "cannot run here"
+    except Exception as error:  # the user's code, on data that it may not have been written for
+        reference, reason = None, f"fails on this data ({error})"
+    if reference is None:
+        notes.append(f"The source framework {reason}, so the reference is the graph's evaluator.")
+    return reference
 
 
 def _faults(
@@ -210,6 +217,6 @@ def _drift_note(build: Build, name: str, wrong: bool) -> str:
             f"Precision is lost at {place}: the result drifts from float64 from there on, "
             "as its dtypes and formula make it. A wider dtype there may help."
         )
-    edited = [launch.name for launch in build.edits.values() if name in launch.nodes]
+    edited = [x.name for x in build.edits.values() if name in x.nodes]
     more = f", which {edited[0]} stores. An edited kernel's registers are hidden" if edited else ""
     return f"The first wrong value is {place}{more}."

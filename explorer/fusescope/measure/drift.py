@@ -11,6 +11,7 @@ from fusescope.build import Build
 from fusescope.ir.dtypes import FLOAT32, FLOAT64, Array, is_float
 from fusescope.measure.noise import Style, ancestors, epsilon, in_float64
 from fusescope.measure.oracle import Oracle, same
+from fusescope.measure.parts import options_for_part
 from fusescope.pipeline import compile_graph
 from fusescope.plan import Plan
 
@@ -57,7 +58,7 @@ def first_drift(
 
     stored = first_bad(with_temporaries_kept(plan))
     launch = next((each for each in plan.launches if stored in each.nodes), None)
-    if stored is None or launch is None or launch.edited:
+    if stored is None or launch is None or launch.edited or launch.kind == "registered":
         return stored
     before = ancestors(graph, [stored]) - {stored}
     inside = [
@@ -65,7 +66,7 @@ def first_drift(
     ]
     if not inside:
         return stored
-    options = replace(build.options, cuts=(), schedule={}, dtype=None)
+    options = options_for_part(build.options)
     return first_bad(compile_graph(replace(graph, outputs=tuple(inside)), options).plan) or stored
 
 

@@ -30,7 +30,12 @@ def examples_of(build: Build) -> Examples:
     check_memory(build.plan, sum(graph[name].nbytes for name in drawn), free_memory)
     names = ", ".join(drawn) if len(drawn) <= 6 else f"{len(drawn)} inputs"
     notes = (f"Data for {names} was drawn from a fixed seed.",) if drawn else ()
-    return Examples(with_data(graph, given), notes)
+    return Examples(with_data(graph, given), (*notes_of(build), *notes))
+
+
+def notes_of(build: Build) -> Sequence[str]:
+    """What the frontend wants known, such as that a model's weights are made up."""
+    return getattr(build.capture, "notes", ())
 
 
 def with_data(graph: Graph, given: Sequence[Any]) -> list[Array]:

@@ -5,6 +5,7 @@ rounded to its dtype. How far the outputs then move is how far a right result ma
 element by element, with cancellation and near-ties taken into account.
 """
 
+import contextlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,17 +15,17 @@ import numpy as np
 
 from fusescope.ir.dtypes import FLOAT32, FLOAT64, Array, DType, accumulator_of, is_float, is_half
 from fusescope.ir.evaluator import evaluate_node
-from fusescope.ir.graph import Graph, Node
+from fusescope.ir.graph import SCANS, Graph, Node
 from fusescope.ir.ops import ELEMENTWISE
 from fusescope.measure.examples import indexed_axes
 
 CORRECTLY_ROUNDED = frozenset({"add", "sub", "mul", "div", "sqrt", "cast"})
 EXACT = frozenset({"floor_div", "fmod"})
-PRODUCTS = frozenset({"matmul", "conv"})
 LIBRARY_ULPS = 4  # the most that CUDA documents for a function of the op table
+NEAR_ULPS = 64  # apart, two values may be the same one computed in two ways
 TF32_EPSILON = 2.0**-10
 LONGEST_RUN = 1 << 15  # of terms that a kernel may add one after the other
-LANES = (32, 1, 4, 256, 2, 1024)  # how many running sums share a row, by seed
+LANES = (32, 4, 256, 2, 1024, 8)  # how many running sums share a row, by seed
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ def with_noise(
             inexact.add(node.name)
             if node.op in ("eq", "ne") and noise.sign > 0 and operands[0].dtype == FLOAT64:
                 # Noise alone would hardly ever make two values equal.
-                slack = 2 * epsilon(graph[node.inputs[0]].dtype)
+                dtype = graph[node.inputs[0]].dtype
+                slack = 2 * epsilon(dtype) + NEAR_ULPS * epsilon(accumulator_of(dtype))
                 close = np.isclose(operands[0], operands[1], rtol=slack, atol=0)
                 return np.asarray(close == (node.op == "eq"))
         if not is_float(node.dtype) or not node.size:
@@ -113,12 +115,26 @@ def _walk(
         for node in nodes:
             if node.op == "input":
                 values[node.name] = given[node.name].astype(_wide_dtype(node), copy=False)
+            elif node.op == "call":
+                values[node.name] = _called(graph, node, [values[name] for name in node.inputs])
             else:
                 values[node.name] = step(node, [values[name] for name in node.inputs])
             for name in node.inputs:
                 if last_use[name] == node.name and name not in wanted:
                     values.pop(name, None)
     return values
+
+
+def _called(graph: Graph, call: Node, operands: Sequence[Array]) -> Any:
+    """A registered kernel's results, in float64 unless its reference needs its own dtypes."""
+    kernel = call.attrs["kernel"]
+    with contextlib.suppress(Exception):
+        results = kernel.reference(*(x.copy() for x in operands))
+        if [np.shape(x) for x in results] == [shape for shape, _ in kernel.results]:
+            return results
+    return kernel.reference(
+        *(x.astype(node.dtype) for x, node in zip(operands, graph.operands(call), strict=True))
+    )
 
 
 def ancestors(graph: Graph, names: Collection[str]) -> set[str]:
@@ -141,6 +157,8 @@ def _wide_dtype(node: Node) -> DType:
 
 
 def _wide(node: Node, operands: Sequence[Array]) -> Array:
+    if node.op == "result":
+        return np.asarray(operands[0][node.attrs["position"]]).astype(_wide_dtype(node))
     operands = list(operands)
     if node.op in ("gather", "scatter"):  # other rounding may take a computed index out of range
         sizes = indexed_axes(node, operands[0].shape)
@@ -180,14 +198,17 @@ def _reach(
         register = accumulator_of(node.dtype)
         floor = smallest(register) * (size > 0)
         return rounding + LIBRARY_ULPS * (size * epsilon(register) + floor)
+    if node.op == "result":  # nothing is known of its method, so the error is at its whole scale
+        scale = np.mean(np.where(np.isfinite(size), size, 0))
+        return rounding + 2 * LIBRARY_ULPS * epsilon(accumulator_of(node.dtype)) * (size + scale)
     if node.op in ("sum", "cumsum"):
         if _adds_exactly(operands[0], summed_in):
             return rounding * _rounds(value, node.dtype)
         return rounding + _ordering_error(node, operands[0], summed_in, noise)
     if combines in ("prod", "cumprod"):
         return rounding + size * epsilon(summed_in) * _terms(node, operands)
-    if node.op in PRODUCTS or combines == "sum":
-        return rounding + _dot_error(node, operands, size, summed_in, fast)
+    if node.op == "matmul" or combines == "sum":
+        return rounding + _dot_error(node, operands, size, summed_in, noise)
     return None
 
 
@@ -200,27 +221,33 @@ def _adds_exactly(x: Array, dtype: DType) -> bool:
 
 
 def _ordering_error(node: Node, x: Array, dtype: DType, noise: Noise) -> Any:
-    """Really adds the terms in `dtype`, in one of the orders that kernels use. The running sums
-    bound the random part of the error, and the error itself shows any bias."""
+    """Really adds the terms in `dtype`, in orders that kernels use. The running sums bound the
+    random part of the error, and the error itself shows any bias."""
+    if dtype == FLOAT64:  # nothing more precise can measure it, so this is the worst case
+        return epsilon(dtype) * _terms(node, [x]) * _wide(node, [np.abs(x)])
     if node.op == "cumsum":
         axis = node.attrs["axis"]
         running = np.cumsum(x, axis)
         bias = np.maximum.accumulate(np.abs(np.cumsum(x.astype(dtype), axis) - running), axis)
-        return 2 * bias + 2 * epsilon(dtype) * np.hypot.accumulate(np.abs(running), axis)
+        return 3 * bias + 2 * epsilon(dtype) * np.sqrt(np.cumsum(np.square(running), axis))
     rows = as_rows(node, x)
-    length = rows.shape[1]
-    lanes = min(LANES[noise.seed % len(LANES)], length)
-    run = -(-length // lanes)
-    runs = 1 if noise.style.naive_sums else -(-run // LONGEST_RUN)
+    longest = rows.shape[1] if noise.style.naive_sums else LONGEST_RUN
+    lanes = min(LANES[noise.seed % len(LANES)], rows.shape[1])
+    errors = [_error_in_lanes(rows, count, longest, dtype) for count in (1, lanes)]
+    return np.maximum(*errors).reshape(node.shape)
+
+
+def _error_in_lanes(rows: Array, lanes: int, longest: int, dtype: DType) -> Any:
+    run = -(-rows.shape[1] // lanes)
+    runs = -(-run // longest)
     run = -(-run // runs)
-    terms = np.pad(rows, [(0, 0), (0, runs * run * lanes - length)]).reshape(-1, runs, run, lanes)
-    running = np.cumsum(terms, axis=2)
-    total = np.cumsum(terms.astype(dtype), axis=2, dtype=dtype)[:, :, -1].astype(FLOAT64)
-    bias = np.abs(total.sum(axis=(1, 2)) - rows.sum(axis=1))
-    largest = np.abs(running).max(axis=(1, 2, 3), keepdims=True) + smallest(FLOAT64)
-    spread = largest.ravel() * np.sqrt(np.square(running / largest).sum(axis=(1, 2, 3)))
-    joined = np.abs(rows.sum(axis=1))
-    return (2 * bias + 2 * epsilon(dtype) * (spread + joined)).reshape(node.shape)
+    terms = np.zeros((len(rows), runs * run * lanes), dtype)
+    terms[:, : rows.shape[1]] = rows
+    running = np.cumsum(terms.reshape(-1, runs, run, lanes), axis=2, dtype=dtype)
+    total = rows.sum(axis=1)
+    bias = np.abs(running[:, :, -1].astype(FLOAT64).sum(axis=(1, 2)) - total)
+    running = running.astype(FLOAT64).reshape(len(rows), -1)
+    return 3 * bias + 2 * epsilon(dtype) * (np.sqrt(np.vecdot(running, running)) + np.abs(total))
 
 
 def _terms(node: Node, operands: Sequence[Array]) -> Any:
@@ -230,24 +257,25 @@ def _terms(node: Node, operands: Sequence[Array]) -> Any:
         return _wide(counting, [*map(np.ones_like, operands[:2]), *operands[2:]])
     if node.op == "matmul":
         return operands[0].shape[-1]
-    if node.op in PRODUCTS:
-        return _wide(node, [np.ones_like(x) for x in operands])
-    if node.op == "cumprod":
+    if node.op in SCANS:
         return np.cumsum(np.ones(node.shape), node.attrs["axis"])
     return operands[0].size // node.size
 
 
-def _dot_error(node: Node, operands: Sequence[Array], size: Array, dtype: DType, fast: bool) -> Any:
+def _dot_error(
+    node: Node, operands: Sequence[Array], size: Array, dtype: DType, noise: Noise
+) -> Any:
     """For terms that are added one after the other, and that are never all in memory at once."""
     count = _terms(node, operands)
     absolute = _wide(node, [*map(np.abs, operands[:2]), *operands[2:]])
     norm = np.minimum(
         np.sqrt(_wide(node, [*map(np.square, operands[:2]), *operands[2:]])), absolute
     )
-    dtype = accumulator_of(dtype) if node.op in PRODUCTS and is_half(dtype) else dtype
+    dtype = accumulator_of(dtype) if node.op == "matmul" and is_half(dtype) else dtype
     error = epsilon(dtype) * (absolute + np.sqrt(count) * (size + norm) + count / 8 * size)
     if node.op == "scatter":
-        return error * (count > 1)
-    if fast and node.dtype == FLOAT32:
+        overflows = noise.style.naive_sums & np.isinf(absolute.astype(dtype))
+        return np.where(overflows, np.inf, error * (count > 1))
+    if noise.style.fast and node.dtype == FLOAT32:
         error = error + 2 * TF32_EPSILON * (size + norm)
     return error + smallest(dtype) * np.sqrt(count) * (absolute > 0)

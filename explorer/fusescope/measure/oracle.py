@@ -9,13 +9,20 @@ import numpy as np
 from fusescope.ir.dtypes import FLOAT64, Array, accumulator_of, is_float
 from fusescope.ir.evaluator import trace
 from fusescope.ir.graph import ARG_REDUCTIONS, Graph
-from fusescope.measure.noise import Noise, Style, as_rows, epsilon, in_float64, with_noise
+from fusescope.measure.noise import (
+    NEAR_ULPS,
+    Noise,
+    Style,
+    as_rows,
+    epsilon,
+    in_float64,
+    with_noise,
+)
 
 MULTIPLE = 2
 """A result may lie this many times as far from float64 as the furthest noisy evaluation."""
 SEEDS = 12
 TYPICAL_ULPS = 8
-NEAR_ULPS = 64
 
 
 class Oracle:
@@ -63,10 +70,15 @@ class Oracle:
                 return masks
             self._widen()
 
+    def accepts(self, results: Mapping[str, Array]) -> bool:
+        """A quicker verdict, which spares results that are near the evaluator's any more work."""
+        doubtful = {n: x for n, x in results.items() if not near(x, self.plain[n]).all()}
+        return not any(mask.any() for mask in self.wrong(doubtful).values())
+
     def bounds(self, seeds: int) -> dict[str, tuple[Array, Array, Array]]:
         """For judging a result later: the lowest and the highest right value of each element,
         and a mask of the elements that they settle. Both are NaN where it must be NaN."""
-        while len(self._noises) > 2 * (SEEDS - min(seeds, SEEDS)):
+        while len(self._noises) > 2 * (SEEDS - seeds):
             self._widen()
         with np.errstate(all="ignore"):
             return {name: allowed.bounds() for name, allowed in self._ranges.items()}
@@ -152,14 +164,15 @@ class _Floats:
         if not np.isfinite(distance).all():
             self._seen = self._seen | _kinds(value)
             # Once a naive sum has overflowed, nothing is known of what follows from it.
-            lost = style.naive_sums & np.isfinite(self.centre) & ~np.isfinite(distance)
-            self._seen = np.where(lost, np.uint8(255), self._seen)
+            lost = style.naive_sums & ~np.isnan(self.centre) & ~np.isfinite(distance)
+            self._seen = np.where(lost, np.uint8(7), self._seen)
             distance = np.where(np.isfinite(distance), distance, np.where(lost, np.inf, 0))
         self.radius = np.maximum(self.radius, distance)
 
     def allows(self, result: Array) -> Any:
         result = result.astype(FLOAT64, copy=False)
         close = np.abs(result - self.centre) <= MULTIPLE * self.radius + self._floor
+        close &= np.isfinite(self.centre)
         finite = np.isfinite(result)
         return close if finite.all() else np.where(finite, close, _kinds(result) & self._seen != 0)
 

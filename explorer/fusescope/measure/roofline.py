@@ -13,7 +13,7 @@ def estimate_ms(plan: Plan, launch: Launch) -> float:
     if not target.is_gpu:
         return float("nan")
     dtypes = [plan.buffers[argument.buffer].dtype for argument in launch.arguments]
-    is_product = launch.kind in ("matmul", "conv", "library")
+    is_product = launch.kind in ("matmul", "convolution", "library")
     if FLOAT64 in dtypes:
         rate = target.float64_flops
     elif is_product and any(map(is_half, dtypes)):

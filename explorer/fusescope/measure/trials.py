@@ -4,29 +4,27 @@ can run it on another machine."""
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor, Future, TimeoutError
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from fusescope import runtime
-from fusescope.errors import IndexRangeError, KernelError, MissingToolError, OptionError
+from fusescope.errors import IndexRangeError, KernelError, MissingToolError
 from fusescope.ir.dtypes import Array
 from fusescope.measure.progress import Reporter
-from fusescope.plan import Plan
+from fusescope.plan import Launch, Plan
 from fusescope.runtime import Timing
 from fusescope.runtime.executable import Kind
 from fusescope.runtime.host import processor_name
 
 EAGER = "eager"
+NO_CPU_SCHEDULE = "{} has no CPU schedule, so only a GPU can time it."
 ROUNDS = 3
 ROUND_SECONDS = 0.05
 SECONDS_PER_ENTRY = 0.5  # a slow entry gets fewer rounds
-POLL_SECONDS = 0.2
 
-Result = TypeVar("Result")
 Eager = Callable[[Sequence[Any]], object]
 
 _device_lock = threading.Lock()  # an executor's threads share one device
@@ -52,31 +50,12 @@ def portable(plan: Plan) -> Plan:
     return replace(plan, buffers=dict(plan.buffers), launches=launches)
 
 
-def submit(executor: Executor, work: Callable[..., Result], *arguments: Any) -> "Future[Result]":
-    if not callable(getattr(executor, "submit", None)):
-        raise OptionError(
-            f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}. "
-            "For Dask, pass client.get_executor()."
-        )
-    # As one callable, so that a scheduler looks for no tasks of its own in the arguments.
-    return executor.submit(partial(work, *arguments))
+def needs_gpu(launch: Launch) -> bool:
+    """Whether the text is for a GPU whatever the target, so that a CPU can only emulate it."""
+    return launch.edited or launch.kind == "registered"
 
 
-def awaited(future: "Future[Result]", pause: Callable[[], object]) -> Result:
-    """The result. `pause` is called while waiting, and cancels the work if it raises."""
-    try:
-        while True:
-            try:
-                return future.result(POLL_SECONDS)
-            except TimeoutError:
-                if future.done():
-                    return future.result()
-                pause()
-    finally:
-        future.cancel()
-
-
-def where(plan: Plan) -> tuple[Kind, str]:
+def where(plan: Plan, report: Reporter) -> tuple[Kind, str]:
     """What would run the plan in this process, and its name."""
     executable = runtime.load(plan)
     return executable.kind, executable.device
@@ -85,8 +64,8 @@ def where(plan: Plan) -> tuple[Kind, str]:
 def race(
     plans: Mapping[str, Plan],
     inputs: Sequence[Array],
-    eager: Eager | None = None,
-    report: Reporter = quietly,
+    eager: Eager | None,
+    report: Reporter,
 ) -> dict[str, Outcome]:
     """Times the plans, and `eager`, in turns. Each plan has its memory before the clock starts."""
     executables = {name: runtime.load(plan) for name, plan in plans.items()}
@@ -97,8 +76,8 @@ def race(
     for done, (name, executable) in enumerate(executables.items()):
         report(done, total, f"Compiling {name}")
         outcomes[name] = Outcome(executable.device)
-        if executable.kind == "emulator":
-            outcomes[name] = replace(outcomes[name], note="The emulator is never timed.")
+        if note := _why_untimed(executable):
+            outcomes[name] = replace(outcomes[name], note=note)
             continue
         try:
             ready = executable.bind(inputs)
@@ -126,21 +105,32 @@ def race(
 
 
 def time_launches(
-    plan: Plan, inputs: Sequence[Array], report: Reporter = quietly
-) -> tuple[Outcome, list[Timing]]:
+    plan: Plan, inputs: Sequence[Array], report: Reporter
+) -> tuple[Outcome, list[Timing | None]]:
     """Times each launch in its place in the order, where its operands are live."""
     executable, total = runtime.load(plan), len(plan.launches)
     report(0, total, "Compiling")
     bound = executable.bind(inputs)
-    seconds, timings = ROUNDS * ROUND_SECONDS / max(1.0, total / 8), []
+    seconds = ROUNDS * ROUND_SECONDS / max(1.0, total / 8)
+    timings: list[Timing | None] = []
     with _device_lock:
         for index, launch in enumerate(plan.launches):
             report(index, total, f"Timing {launch.name}")
-            timings.append(
-                runtime.time_call(partial(bound.launch, index), executable.kind, seconds)
-            )
+            if needs_gpu(launch) and executable.kind != "gpu":
+                bound.launch(index)
+                timings.append(None)
+            else:
+                run = partial(bound.launch, index)
+                timings.append(runtime.time_call(run, executable.kind, seconds))
     bound.run()
     return Outcome(executable.device, outputs=bound.outputs()), timings
+
+
+def _why_untimed(executable: runtime.Executable) -> str:
+    names = [launch.name for launch in executable.plan.launches if needs_gpu(launch)]
+    if names and executable.kind != "gpu":
+        return NO_CPU_SCHEDULE.format(names[0])
+    return "The emulator is never timed." if executable.kind == "emulator" else ""
 
 
 def _eager_run(eager: Eager, inputs: Sequence[Array], kind: Kind) -> Callable[[], object]:

@@ -1,0 +1,275 @@
+"""Tries schedules for each kernel, and the library for products, and keeps what is fastest."""
+
+import json
+import math
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fusescope import schedule
+from fusescope.build import Build
+from fusescope.errors import LimitError, OptionError
+from fusescope.ir.graph import Graph
+from fusescope.measure import trials
+from fusescope.measure.benchmark import has_product
+from fusescope.measure.check import oracle_of
+from fusescope.measure.examples import examples_of
+from fusescope.measure.noise import Style
+from fusescope.measure.oracle import Oracle
+from fusescope.measure.parts import inputs_of_part, options_for_part, part_of
+from fusescope.measure.progress import Reporter, reporting
+from fusescope.measure.site import Site
+from fusescope.measure.trials import Outcome, portable
+from fusescope.options import Options
+from fusescope.pipeline import compile_graph
+from fusescope.plan import Launch, Plan
+from fusescope.runtime.cache import cached
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+WORTHWHILE = 1.03
+"""A smaller speedup is as likely noise, so the schedule in place stays."""
+HOPELESS = 4.0
+"""A way to multiply that is this much slower than the other is not worth tuning."""
+WHOLE = "whole program"
+
+Settings = dict[str, Any]
+
+
+class Row(NamedTuple):
+    """`speedup` is over the first row of the same kernel, timed in turns on the same device."""
+
+    kernel: str
+    settings: Settings
+    device: str
+    median_ms: float
+    speedup: float
+    ok: bool
+    chosen: bool
+    note: str
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A small program that holds one kernel, and its plan under each schedule to try."""
+
+    kernel: str
+    graph: Graph
+    entries: list[tuple[Settings, Plan]]  # the schedule in place first
+
+
+def tune(
+    build: Build, executor: Executor | None = None, progress: Reporter | None = None
+) -> tuple[Build, "pd.DataFrame"]:
+    """The fastest build that was found, and a row for everything that was tried."""
+    import pandas as pd
+
+    with reporting(progress, "Tuning") as report:
+        report(0, 1, "Writing the candidates")
+        kind, device = Site(executor, report).device_for(build.compilation.plan)
+        if kind == "emulator":
+            raise OptionError(_no_gpu(build, executor, device))
+        ways = _ways_to_multiply(build)
+        sweeps = [_sweeps(way) for way in ways]
+        plans = [way.compilation.plan for way in ways]
+        plans += [plan for each in sweeps for sweep in each for _, plan in sweep.entries]
+
+        def search(path: Path) -> None:
+            total = sum(len(sweep.entries) for each in sweeps for sweep in each) + 2
+            tuner = Tuner(build, device, executor, report, total)
+            path.write_text(json.dumps(tuner.search(ways, sweeps)))
+
+        key = ["tune", device, *build.edits, *map(_fingerprint, plans)]
+        changes, rows = json.loads(cached(key, ".json", search).read_text())
+        report(1, 1, "Done")
+    tuned = build.with_options(build.options.changed(changes)) if changes else build
+    return tuned, pd.DataFrame(rows, columns=Row._fields)
+
+
+def _no_gpu(build: Build, executor: Executor | None, device: str) -> str:
+    who = "this machine has" if executor is None else "the executor's worker has"
+    return (
+        f"Tuning for the {build.options.target.name} means timing on a GPU, and {who} only the "
+        f"{device}. Time on a CPU says nothing about a GPU's schedules. Pass executor= with "
+        'workers that have a GPU, or tune program.with_options(target="cpu") for this processor.'
+    )
+
+
+def _ways_to_multiply(build: Build) -> list[Build]:
+    """The build, and the one with the other `matmul`, unless the user has chosen."""
+    options = build.options
+    fixed = options.matmul is not None or build.edits or _is_partly_emulated(build)
+    if fixed or not has_product(build.capture.graph):
+        return [build]
+    return [build, build.variant(matmul="library" if options.target.is_gpu else "generated")]
+
+
+def _is_partly_emulated(build: Build) -> bool:
+    plan = build.compilation.plan
+    return not plan.target.is_gpu and any(map(trials.needs_gpu, plan.launches))
+
+
+def _fingerprint(plan: Plan) -> str:
+    launches = [(x.source, x.flags, x.grid, x.block, x.gemm) for x in plan.launches]
+    return repr((launches, [(buffer.shape, buffer.dtype) for buffer in plan.buffers.values()]))
+
+
+def _sweeps(build: Build) -> list[Sweep]:
+    launches = [each for each in build.plan.launches if each.source and not trials.needs_gpu(each)]
+    return [sweep for launch in launches if len((sweep := _sweep(build, launch)).entries) > 1]
+
+
+def _sweep(build: Build, launch: Launch) -> Sweep:
+    graph, options, name = _home_of(build, launch)
+    entries: dict[str, tuple[Settings, Plan]] = {}
+    for settings in [dict(launch.schedule), *schedule.candidates(launch.kind, options.target)]:
+        try:
+            plan = compile_graph(graph, _scheduled(options, {name: settings})).plan
+        except (OptionError, LimitError):
+            continue
+        (written,) = [each for each in plan.launches if each.name == name]
+        entries.setdefault(_fingerprint(plan), (dict(written.schedule), portable(plan)))
+    return Sweep(launch.name, graph, list(entries.values()))
+
+
+def _home_of(build: Build, launch: Launch) -> tuple[Graph, Options, str]:
+    """The least program that has this very kernel, its options, and the kernel's name in it."""
+    if (part := part_of(build.compilation, launch)) is not None:
+        options = options_for_part(build.options)
+        launches = compile_graph(part, options).plan.launches
+        if [(each.kind, each.nodes) for each in launches] == [(launch.kind, launch.nodes)]:
+            return part, options, launches[0].name
+    return dict(build.compilation.passes)["retype"], build.options, launch.name
+
+
+def _scheduled(options: Options, settings: Mapping[str, Settings]) -> Options:
+    return options.changed({"schedule": {**options.schedule, **settings}})
+
+
+class Tuner:
+    """Does the timing. Its result is plain data, for the cache."""
+
+    def __init__(
+        self, build: Build, device: str, executor: Executor | None, report: Reporter, total: int
+    ) -> None:
+        self._build, self._device, self._done, self._text = build, device, 0, ""
+        self._pause: Callable[[], object] = lambda: report(self._done, total, self._text)
+        self._site = Site(executor, lambda done, total, text: self._pause())
+        self._inputs = examples_of(build).arrays
+        self._oracle = oracle_of(build, self._inputs, self._pause)
+        self._twins: dict[str, list[Row]] = {}
+
+    def search(
+        self, ways: Sequence[Build], sweeps: Sequence[Sequence[Sweep]]
+    ) -> tuple[Settings, list[Row]]:
+        """The options that change, and the table."""
+        times = [0.0]
+        if len(ways) > 1:
+            times = [row.median_ms if row.ok else math.inf for row in self._whole(ways, [{}, {}])]
+        rows: list[Row] = []
+        finalists: list[Build] = [self._build]
+        changes: list[Settings] = [{}]
+        for way, its_sweeps, time in zip(ways, sweeps, times, strict=True):
+            worthwhile = time <= HOPELESS * min(times)
+            tried = [row for sweep in its_sweeps if worthwhile for row in self._kernel(sweep)]
+            won = {row.kernel: row.settings for row in tried if row.chosen and row.speedup > 1}
+            label = "" if way is self._build else f' (matmul="{way.options.matmul}")'
+            rows += [row._replace(kernel=row.kernel + label) for row in tried]
+            if won or way is not self._build:
+                settings = {name: dict(each) for name, each in way.options.schedule.items()} | won
+                changes.append({"matmul": way.options.matmul, "schedule": settings})
+                finalists.append(way.with_options(_scheduled(way.options, won)))
+        if _is_partly_emulated(self._build):
+            return changes[-1], rows
+        final = self._whole(finalists, changes)
+        return next(row.settings for row in final if row.chosen), rows + final
+
+    def _whole(self, builds: Sequence[Build], changes: Sequence[Settings]) -> list[Row]:
+        """Kernels that won alone must win together too, and give the right results."""
+        self._reach("Timing the whole program")
+        plans = {str(k): portable(each.compilation.plan) for k, each in enumerate(builds)}
+        outcomes = self._site.run(trials.race, plans, self._inputs, None)
+        return _with_winner(
+            [
+                self._row(WHOLE, settings, plan, outcomes[name], outcomes["0"], self._oracle)
+                for settings, (name, plan) in zip(changes, plans.items(), strict=True)
+            ]
+        )
+
+    def _kernel(self, sweep: Sweep) -> list[Row]:
+        structure = _structure(sweep)
+        if structure in self._twins:
+            self._done += len(sweep.entries)
+            twin = self._twins[structure]
+            note = f"Timed as its twin, {twin[0].kernel}."
+            return [
+                row._replace(kernel=sweep.kernel, note=f"{row.note} {note}".strip()) for row in twin
+            ]
+        self._reach(f"Tuning {sweep.kernel}")
+        given = dict(zip(self._build.plan.inputs, self._inputs, strict=True))
+        inputs = inputs_of_part(sweep.graph, given)
+        style = Style(self._build.options.fast)
+        oracle = Oracle(sweep.graph, inputs, sweep.graph.outputs, style, self._pause)
+        (in_place, baseline), *candidates = sweep.entries
+        calls = [({"old": baseline, "new": plan}, inputs, None) for _, plan in candidates]
+        rows: list[Row] = []
+        for (settings, plan), both in zip(
+            candidates, self._site.map(trials.race, calls), strict=True
+        ):
+            if not rows:
+                rows.append(
+                    self._row(sweep.kernel, in_place, baseline, both["old"], both["old"], oracle)
+                )
+            rows.append(self._row(sweep.kernel, settings, plan, both["new"], both["old"], oracle))
+            self._reach(f"Tuning {sweep.kernel}")
+        return self._twins.setdefault(structure, _with_winner(rows))
+
+    def _row(
+        self,
+        kernel: str,
+        settings: Settings,
+        plan: Plan,
+        new: Outcome,
+        old: Outcome,
+        oracle: Oracle,
+    ) -> Row:
+        if new.timing is None:
+            return Row(kernel, settings, new.device, math.nan, math.nan, False, False, new.note)
+        note = "" if new.device == self._device else f"It ran elsewhere than on {self._device}."
+        if not oracle.accepts(dict(zip(plan.outputs, new.outputs, strict=True))):
+            note = "Its results are wrong."
+        time = new.timing.median_ms
+        speedup = old.timing.median_ms / time if old.timing and time else math.nan
+        return Row(kernel, settings, new.device, time, speedup, not note, False, note)
+
+    def _reach(self, text: str) -> None:
+        self._text = text
+        self._pause()
+        self._done += 1
+
+
+def _with_winner(rows: list[Row]) -> list[Row]:
+    better = [row for row in rows if row.ok and row.speedup >= WORTHWHILE]
+    winner = max(better, key=lambda row: row.speedup, default=rows[0])
+    return [row._replace(chosen=row is winner) for row in rows]
+
+
+def _structure(sweep: Sweep) -> str:
+    """Equal for kernels that differ only in their names and weights, as a model's layers do."""
+    graph = sweep.graph
+    nodes = [
+        (
+            node.op,
+            node.shape,
+            node.dtype,
+            [graph.position[name] for name in node.inputs],
+            node.attrs if node.op != "constant" or node.is_literal else None,
+            node.name in graph.outputs,
+        )
+        for node in graph.nodes
+    ]
+    alone = len(sweep.entries[0][1].launches) == 1
+    return repr((nodes, [settings for settings, _ in sweep.entries], alone or sweep.kernel))
