@@ -14,6 +14,9 @@ from fusescope.plan import ALIGNMENT, Buffer, Plan
 Kind = Literal["gpu", "emulator", "cpu"]
 Kernel = Callable[[Any], None]
 
+FRAGMENT_ALIGNMENT = 32
+"""What wmma needs. An array that is copied to a GPU has it, and NumPy's own may not."""
+
 SMALL_BYTES = 64 * 1024**2
 """Below this, asking how much memory is free would cost more than it could save."""
 
@@ -194,7 +197,8 @@ class Executable:
     def _place(self, buffer: Buffer, array: Any) -> Any:
         """The array as kernels assume it: on the device, contiguous, aligned, in native order."""
         array = self._device.adopt(array if array.dtype.isnative else array.astype(buffer.dtype))
-        if array.flags.c_contiguous and self._device.address(array) % ALIGNMENT == 0:
+        alignment = FRAGMENT_ALIGNMENT if self.kind == "emulator" else ALIGNMENT
+        if array.flags.c_contiguous and self._device.address(array) % alignment == 0:
             return array
         copy = self._allocate(buffer)
         copy[...] = array

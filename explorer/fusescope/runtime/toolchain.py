@@ -121,7 +121,9 @@ def build_native(compiler: Compiler, name: str, *attempts: str) -> Path:
     """A file of `native/`, built with the first of several sets of flags that works."""
     for flags in attempts:
         try:
-            return _build(compiler, f'#include "{name}"\n', ["-O2", *flags.split()])
+            return _build(
+                compiler, f'#include "{name}"\n', ["-O2", "-fno-strict-aliasing", *flags.split()]
+            )
         except BuildError as error:
             log = str(error)
     raise MissingToolError(

@@ -24,6 +24,7 @@ _DYNAMIC_SHARED = re.compile(
 _SIGNATURE = 'extern "C" __global__'
 _INCLUDE = re.compile(r"^#include <[\w.]+>", re.MULTILINE)
 _DIRECTIVE = re.compile(r"#(?!pragma unroll\b)")
+_CONDITIONAL = re.compile(r"#(?:if|else|endif)\b")
 _WORD = re.compile(r"(?<![\w.])[A-Za-z]\w*")
 _MEMBER = re.compile(r"\.\s*(\w+)")
 _SELF = "fusescope_self"
@@ -54,7 +55,9 @@ def piece_of(launch: Launch) -> Piece | None:
     code = _host_code(launch)
     includes = tuple(_INCLUDE.findall(code))
     helpers, _, function = _INCLUDE.sub("", code).partition(_SIGNATURE)
-    if not function or '"' in helpers + function or _DIRECTIVE.search(helpers + function):
+    if not function or '"' in helpers + function or _DIRECTIVE.search(function):
+        return None
+    if _DIRECTIVE.search(_CONDITIONAL.sub("", helpers)):
         return None
     kept, members = _foreign_words(helpers), set(_MEMBER.findall(function))
     if launch.name in kept or any(flag.startswith("-D") for flag in launch.flags):

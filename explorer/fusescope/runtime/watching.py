@@ -159,7 +159,7 @@ def _locate(kernel: HostKernel, fault: Fault) -> Finding:
         # The address is where a call returns to, so the call itself lies just before it.
         command = [tool, "--inlines", "-e", str(kernel.path), hex(fault.code - 1)]
         frames = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
-        lines = [int(line) for line in re.findall(rf"{KERNEL_FILE}:([1-9]\d*)", frames)]
+        lines = [int(line) for line in re.findall(rf"{KERNEL_FILE}:([1-9]\d*)", frames)] or lines
     message = fault.message.decode(errors="replace")
     if lines and lines[0] != lines[-1]:
         message += f" It happens at line {lines[0]}, which this line calls."

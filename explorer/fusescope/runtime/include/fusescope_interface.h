@@ -15,9 +15,27 @@ struct Position {
   uint3 thread, block, block_size, grid_size;
 };
 
-enum class Collective { shuffle, ballot, sync };
+enum class Collective { shuffle, ballot, sync, matrix };
 enum class Access { read, write, atomic };
 enum class Trap { misaligned, out_of_bounds, requested };
+
+enum class MatrixOp { load, store, multiply };
+enum class Role { left, right, total };
+enum class Number { float16, bfloat16, tf32, float32 };
+
+// One lane's call of a wmma function. A multiplication sets `fragment` to a * b + c.
+struct MatrixCall {
+  MatrixOp op;
+  Role role;
+  Number format;
+  bool by_columns;
+  char* memory;
+  unsigned leading;
+  char* fragment;
+  const char *a, *b, *c;
+  int line;
+  const void* code;
+};
 
 // What a kernel may ask of the scheduler. `code` is an address in the kernel's machine code.
 struct Services {
@@ -26,6 +44,10 @@ struct Services {
   void (*fence)();
   void (*access)(const void* address, Bits size, Access kind, const void* code);
   void (*trap)(Trap kind, const void* code);
+  void (*matrix)(const MatrixCall& call);
+  void (*start_copy)(void* to, const void* from, Bits size, Bits zeros, int line, const void* code);
+  void (*commit_copies)();
+  void (*wait_for_copies)(Bits groups_left);
 };
 
 // What an emulated kernel's library offers.

@@ -1,6 +1,8 @@
 // The emulator's entry points. Callers take turns: there is one launch at a time.
+#include "async_copies.h"
 #include "scheduler.h"
 #include "signals.h"
+#include "tensor_cores.h"
 #include "watcher.h"
 
 using namespace fusescope;
@@ -28,7 +30,8 @@ EXPORT int static_shared_bytes(const Job* job) {
 // Runs blocks `first` up to `last`, and says whether a fault stopped them.
 EXPORT int emulate(const Job* job, void* const* table, long long first, long long last,
                     Fault* fault) {
-  static const Services services = {barrier, collective, [] {}, nullptr, trap};
+  static const Services services = {barrier, collective, [] {}, nullptr, trap,
+                                    matrix, start_copy, commit_copies, wait_for_copies};
   begin_launch(*job, table, &services);
   run.backwards = false, run.poison = 0xff, run.fault = fault;
   for (long long block = first; block < last && !run.stopped; ++block) run_block(block);
@@ -40,7 +43,7 @@ EXPORT int emulate(const Job* job, void* const* table, long long first, long lon
 EXPORT void emulate_watched(const Job* job, void* const* table, const Region* regions, int tracing,
                             int backwards, int poison, double limit, Report* report) {
   static const Services services = {barrier, collective, [] { watch.fenced = true; }, on_access,
-                                    trap};
+                                    trap, matrix, start_copy, commit_copies, wait_for_copies};
   begin_launch(*job, table, &services);
   run.backwards = backwards, run.poison = poison, run.fault = &report->fatal;
   begin_watch(regions, job->argument_count, tracing, report);

@@ -89,6 +89,13 @@ static void describe(Fault& fault, int line, const void* code, const char* forma
 
 static int lowest(unsigned lanes) { return __builtin_ctz(lanes); }
 
+[[noreturn]] static void stop_divergent_warp(int line) {
+  stop(line, nullptr,
+       "Divergent warp: not all 32 lanes of warp %d in block %lld make this wmma call. Branch "
+       "around it only on what the whole warp agrees on.",
+       run.current / 32, run.block);
+}
+
 static void release_barrier() {
   if (run.exited)
     stop(run.barrier_line, nullptr,
@@ -113,6 +120,7 @@ static inline int pick() {
     }
     if (warp.waiting) {
       const Thread& stuck = run.threads[w * 32 + lowest(warp.waiting)];
+      if (stuck.kind == Collective::matrix) stop_divergent_warp(stuck.line);
       stop(stuck.line, nullptr,
            "Bad shuffle mask: lane %d waits for the lanes of mask 0x%08x, but not all of them make "
            "this call with that mask. Name exactly the lanes that take part.",
@@ -144,6 +152,7 @@ static inline void try_to_complete(Warp& warp, Thread* lanes, const Thread& firs
   for (unsigned rest = members; rest; rest &= rest - 1) {
     Thread& lane = lanes[lowest(rest)];
     lane.met = run.clock;
+    if (lane.kind == Collective::matrix) continue;
     if (lane.kind == Collective::sync) {
       lane.synced = run.clock;
     } else if (lane.kind == Collective::ballot) {

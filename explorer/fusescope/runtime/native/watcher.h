@@ -29,7 +29,7 @@ struct Report {
 };
 
 struct Stamp {
-  Bits clock : 53, thread : 10, atomic : 1;  // a clock of zero means never
+  Bits clock : 52, thread : 10, atomic : 1, in_flight : 1;  // a clock of zero means never
 };
 
 struct History {
@@ -169,8 +169,22 @@ static inline void touch_shared(const Touch& touch, Span memory, History history
            "Read of unwritten shared memory: thread %d of block %lld reads it before any thread "
            "of the block writes it.",
            run.current, run.block);
+    if (write.in_flight)
+      note(watch.report->thread_race, touch.code,
+           "Missing wait: thread %d %s shared memory that an async copy of thread %d is still "
+           "filling. That thread must call __pipeline_commit() and __pipeline_wait_prior() first.",
+           run.current, touch.kind == Access::read ? "reads" : "writes", int(write.thread));
     trace(touch, "shared memory", write, read);
   }
+}
+
+// An async copy counts as written when it lands, so other threads need a barrier after the wait.
+static void stamp_copy(const char* address, size_t size, bool in_flight) {
+  const bool dynamic = run.dynamic_shared.holds(address);
+  const Span memory = dynamic ? run.dynamic_shared : run.layout.shared;
+  if (!watch.tracing || !memory.holds(address)) return;
+  Stamp* writes = (dynamic ? watch.dynamic_shared : watch.shared).writes + (address - memory.start);
+  for (size_t k = 0; k < size; ++k) writes[k] = {run.clock, Bits(run.current), false, in_flight};
 }
 
 static size_t distance(Span span, const char* address) {

@@ -1,0 +1,162 @@
+// wmma: the 32 lanes of a warp meet, and the last to arrive does the work of all.
+//
+// CUDA does not say which lane holds which cell of a fragment. Here the cells are scrambled, so
+// that a kernel that counts on some order gets wrong answers.
+#pragma once
+
+#include "scheduler.h"
+
+namespace fusescope {
+
+constexpr int side = 16;
+
+// Each waiting lane's call. They are cleared once the work is done.
+static const MatrixCall* matrix_calls[1024];
+
+// A fragment's matrix, and how its cells are dealt to the lanes.
+struct Dealing {
+  int rows, columns, bytes, per_lane, shift;
+
+  constexpr Dealing(Role role, Number format)
+      : rows(format == Number::tf32 && role == Role::right ? 8 : side),
+        columns(format == Number::tf32 && role == Role::left ? 8 : side),
+        bytes(format == Number::float16 || format == Number::bfloat16 ? 2 : 4),
+        per_lane(rows * columns / 32),
+        shift(11 + 46 * int(role)) {}
+
+  // Row-major. The factor is odd, so each cell comes up once.
+  constexpr int cell(int lane, int element) const {
+    return ((lane * per_lane + element) * 77 + shift) & (rows * columns - 1);
+  }
+};
+
+template <class Cell>
+static void move_cells(const MatrixCall* const* calls, Dealing dealing) {
+  const MatrixCall& call = *calls[0];
+  const bool loads = call.op == MatrixOp::load;
+  const auto access = (*run.kernel.services)->access;
+  const int last_to_arrive = run.current, column_bits = __builtin_ctz(dealing.columns);
+  for (int lane = 0; lane < 32; ++lane) {
+    run.current = last_to_arrive / 32 * 32 + lane;
+    Cell* held = reinterpret_cast<Cell*>(calls[lane]->fragment);
+    for (int element = 0; element < dealing.per_lane; ++element) {
+      const size_t cell = dealing.cell(lane, element);
+      const size_t row = cell >> column_bits, column = cell & (dealing.columns - 1);
+      Cell* place = reinterpret_cast<Cell*>(call.memory) +
+                    (call.by_columns ? column * call.leading + row : row * call.leading + column);
+      if (access) access(place, sizeof(Cell), loads ? Access::read : Access::write, call.code);
+      if (loads) held[element] = *place;
+      else *place = held[element];
+    }
+    // As in CUDA, a lane holds its float16 cells twice.
+    if (call.format == Number::float16) memcpy(held + 8, held, 8 * sizeof(Cell));
+  }
+  run.current = last_to_arrive;
+}
+
+static void load_or_store(const MatrixCall* const* calls) {
+  const MatrixCall& call = *calls[0];
+  const Dealing dealing(call.role, call.format);
+  if (const size_t past = reinterpret_cast<size_t>(call.memory) % 32)
+    stop(call.line, call.code,
+         "Misaligned access: a fragment must start at a multiple of 32 bytes, and in warp %d of "
+         "block %lld it starts %zu bytes past one. Declare tiles with __align__(32), and check "
+         "the offset.",
+         run.current / 32, run.block, past);
+  if (call.leading * dealing.bytes % 16)
+    stop(call.line, call.code,
+         "Misaligned access: the distance between a fragment's rows or columns must be a multiple "
+         "of %d elements, not %u.",
+         16 / dealing.bytes, call.leading);
+  if (pool.holds(call.memory))
+    stop(call.line, call.code, "A fragment lies in global or shared memory, not in a local array.");
+  if (dealing.bytes == 2) move_cells<unsigned short>(calls, dealing);
+  else move_cells<unsigned>(calls, dealing);
+}
+
+static inline float float_of(unsigned bits) { return __builtin_bit_cast(float, bits); }
+
+template <Number format>
+static inline float element_of(const char* fragment, int element) {
+  if constexpr (format == Number::float16) {
+    // Either copy may be the one that is used.
+    const int copy = element + element % 2 * 8;
+    const unsigned bits = reinterpret_cast<const unsigned short*>(fragment)[copy];
+    const unsigned magnitude = bits & 0x7fff;
+    const float value = magnitude < 0x0400    ? magnitude * 0x1p-24f
+                        : magnitude >= 0x7c00 ? float_of(magnitude << 13 | 0x7f800000)
+                                              : float_of((magnitude << 13) + ((127 - 15) << 23));
+    return float_of(__builtin_bit_cast(unsigned, value) | (bits & 0x8000) << 16);
+  } else if constexpr (format == Number::bfloat16) {
+    return float_of(unsigned(reinterpret_cast<const unsigned short*>(fragment)[element]) << 16);
+  } else {
+    // Tensor cores ignore the bits that tf32 lacks, so a value that was not rounded is truncated.
+    const unsigned bits = reinterpret_cast<const unsigned*>(fragment)[element];
+    return float_of(format == Number::tf32 ? bits & ~0x1fffu : bits);
+  }
+}
+
+template <Role role, Number format>
+static inline void collect(const MatrixCall* const* calls, const char* MatrixCall::*operand,
+                           float* cells) {
+  constexpr Dealing dealing(role, format);
+  for (int lane = 0; lane < 32; ++lane)
+    for (int element = 0; element < dealing.per_lane; ++element)
+      cells[dealing.cell(lane, element)] = element_of<format>(calls[lane]->*operand, element);
+}
+
+template <Number format>
+static void multiply(const MatrixCall* const* calls) {
+  constexpr int depth = Dealing(Role::left, format).columns;
+  using Row = float __attribute__((vector_size(side * sizeof(float)), may_alias));
+  alignas(Row) float a[side * depth], b[depth * side], total[side * side];
+  collect<Role::left, format>(calls, &MatrixCall::a, a);
+  collect<Role::right, format>(calls, &MatrixCall::b, b);
+  collect<Role::total, Number::float32>(calls, &MatrixCall::c, total);
+  for (int k = 0; k < depth; ++k)
+    for (int row = 0; row < side; ++row)
+      reinterpret_cast<Row*>(total)[row] += a[row * depth + k] * reinterpret_cast<Row*>(b)[k];
+  constexpr Dealing dealing(Role::total, Number::float32);
+  for (int lane = 0; lane < 32; ++lane)
+    for (int element = 0; element < dealing.per_lane; ++element)
+      reinterpret_cast<float*>(calls[lane]->fragment)[element] = total[dealing.cell(lane, element)];
+}
+
+static void work_for_warp(const MatrixCall** calls) {
+  const MatrixCall& first = *calls[0];
+  for (int lane = 1; lane < 32; ++lane) {
+    const MatrixCall& call = *calls[lane];
+    if (call.line != first.line || call.op != first.op || call.role != first.role ||
+        call.format != first.format)
+      stop_divergent_warp(call.line);
+    if (call.memory != first.memory || call.leading != first.leading ||
+        call.by_columns != first.by_columns)
+      stop(call.line, call.code,
+           "Divergent warp: lanes 0 and %d of warp %d pass different addresses or layouts. All 32 "
+           "lanes name the same matrix.",
+           lane, run.current / 32);
+  }
+  if (first.op != MatrixOp::multiply) load_or_store(calls);
+  else if (first.format == Number::float16) multiply<Number::float16>(calls);
+  else if (first.format == Number::bfloat16) multiply<Number::bfloat16>(calls);
+  else multiply<Number::tf32>(calls);
+  memset(calls, 0, 32 * sizeof *calls);
+}
+
+static void matrix(const MatrixCall& call) {
+  const int thread = run.current, first = thread / 32 * 32;
+  matrix_calls[thread] = &call;
+  run.threads[thread].kind = Collective::matrix;
+  if ((run.warps[thread / 32].waiting | 1u << thread % 32) == ~0u) {
+    ++run.clock;
+    for (int t = first; t < first + 32; ++t) {
+      if (run.threads[t].kind != Collective::matrix) stop_divergent_warp(call.line);
+      run.threads[t].met = run.clock;
+    }
+    work_for_warp(matrix_calls + first);
+  }
+  collective(Collective::matrix, ~0u, 0, 0, call.line);
+  if (matrix_calls[thread]) stop_divergent_warp(call.line);  // some lanes had returned
+}
+
+}  // namespace fusescope
