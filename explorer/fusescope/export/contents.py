@@ -12,7 +12,6 @@ import numpy as np
 from fusescope.build import Build
 from fusescope.codegen.identifiers import identifier, reserved
 from fusescope.errors import MissingToolError, OptionError
-from fusescope.export.products import Product, product_of
 from fusescope.export.signature import Signature, signature_of
 from fusescope.export.vector import Vector, vector_of
 from fusescope.ir.dtypes import describe
@@ -21,6 +20,7 @@ from fusescope.measure.examples import notes_of
 from fusescope.plan import Buffer, Launch, Plan
 from fusescope.runtime.faults import check_launch, check_parameter_count
 from fusescope.runtime.nvrtc import compile_cuda
+from fusescope.runtime.products import Product, product_of
 
 if TYPE_CHECKING:
     import jinja2

@@ -3,10 +3,10 @@
 from functools import partial
 
 from fusescope.export.contents import Contents, Files, Place
-from fusescope.export.products import Operand
 from fusescope.export.vector import bound_type
 from fusescope.ir.dtypes import CTYPES, DType, is_half, is_integer
 from fusescope.plan import ALIGNMENT, Launch
+from fusescope.runtime.products import Operand
 
 LINE = 100
 
