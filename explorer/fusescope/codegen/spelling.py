@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from fusescope.ir.dtypes import (
-    BFLOAT16,
     BOOL,
     CTYPES,
     FLOAT16,
@@ -17,13 +16,16 @@ from fusescope.ir.dtypes import (
     accumulator_of,
     is_float,
     is_integer,
+    name_of,
 )
 from fusescope.ir.index import Digit, Expr, Guard, Integer, Variable
 from fusescope.ir.ops import COMBINERS, ELEMENTWISE, class_of
 
 INT_MAX = 2**31 - 1
 _SUFFIXES = {"int32": "", "uint32": "u", "int64": "LL", "uint64": "ULL"}
-_ROUNDING = {FLOAT16: "round_to_half", BFLOAT16: "round_to_bfloat16"}
+_ROUNDING = {"float16": "round_to_half", "bfloat16": "round_to_bfloat16"}
+_WIDENING = {"float16": "__half2float", "bfloat16": "__bfloat162float"}
+_NARROWING = {"float16": "__float2half", "bfloat16": "__float2bfloat16"}
 
 
 def register_type(dtype: DType) -> str:
@@ -101,15 +103,20 @@ def condition(guard: Guard) -> str:
     return " && ".join(tests)
 
 
+def _converted(conversions: dict[str, str], text: str, dtype: DType) -> str:
+    function = conversions.get(name_of(dtype))
+    return f"{function}({text})" if function else text
+
+
 def rounded(text: str, dtype: DType) -> str:
-    return f"{_ROUNDING[dtype]}({text})" if dtype in _ROUNDING else text
+    return _converted(_ROUNDING, text, dtype)
 
 
 def operation(op: str, dtype: DType, operands: Sequence[str], fast: bool = False) -> str:
     """An elementwise op on operands of `dtype`, before any rounding to half."""
     row, kind = ELEMENTWISE[op], class_of(dtype)
     spelling = row.fast if fast and row.fast and kind == "float" else row.cuda[kind]
-    spelling = row.cuda.get(dtype.name, spelling)
+    spelling = row.cuda.get(name_of(dtype), spelling)
     safe = [
         f"({text})" if text.startswith("-") and f"-{{{k}}}" in spelling else text
         for k, text in enumerate(operands)
@@ -130,13 +137,11 @@ def cast(text: str, source: DType, target: DType) -> str:
 
 
 def from_memory(text: str, dtype: DType) -> str:
-    convert = {FLOAT16: "__half2float", BFLOAT16: "__bfloat162float"}.get(dtype)
-    return f"{convert}({text})" if convert else text
+    return _converted(_WIDENING, text, dtype)
 
 
 def to_memory(text: str, dtype: DType) -> str:
-    convert = {FLOAT16: "__float2half", BFLOAT16: "__float2bfloat16"}.get(dtype)
-    return f"{convert}({text})" if convert else text
+    return _converted(_NARROWING, text, dtype)
 
 
 def functor(op: str, dtype: DType) -> str:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from fusescope.ir.builder import Builder
@@ -57,7 +56,7 @@ def neutral_operand(builder: Builder, node: Node, operands: list[Node], _: Optio
 def reciprocal(builder: Builder, node: Node, operands: list[Node], options: Options) -> Node | None:
     """Exact for a power of two. Other divisors wait for precision="fast"."""
     divisor = _scalar(builder, operands[1])
-    tiny = float(ml_dtypes.finfo(node.dtype).tiny)  # type: ignore[no-untyped-call]
+    tiny = float(np.finfo(FLOAT32 if node.dtype.name == "bfloat16" else node.dtype).tiny)
     if not divisor or not tiny <= abs(divisor) <= 1 / tiny:
         return None
     if abs(math.frexp(divisor)[0]) != 0.5 and (not options.fast or is_half(node.dtype)):

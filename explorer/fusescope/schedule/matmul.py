@@ -6,7 +6,7 @@ from typing import Any, Literal
 from fusescope.errors import OptionError
 from fusescope.fusion.dataflow import Access, Dataflow, Value, needed
 from fusescope.ir.access import COLUMN, INNER, ROW
-from fusescope.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType, accumulator_of
+from fusescope.ir.dtypes import FLOAT16, FLOAT32, DType, accumulator_of
 from fusescope.ir.layout import fastest_variables, mostly_across_rows
 from fusescope.plan import ALIGNMENT
 from fusescope.schedule.settings import GPU_VECTORS, Request, Schedule, ceil_div, next_power_of_two
@@ -69,7 +69,7 @@ def operand_dtype(flow: Dataflow) -> DType:
 def _engine(dtype: DType, target: Target, fast: bool) -> Engine:
     if not target.is_gpu:
         return "loops"
-    since_ampere = dtype == BFLOAT16 or (dtype == FLOAT32 and fast)
+    since_ampere = dtype.name == "bfloat16" or (dtype == FLOAT32 and fast)
     usable = dtype == FLOAT16 or (since_ampere and target.architecture >= 80)
     return "tensor_cores" if usable else "registers"
 
