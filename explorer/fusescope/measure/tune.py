@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from fusescope import schedule
 from fusescope.build import Build
 from fusescope.errors import LimitError, OptionError
-from fusescope.ir.graph import Graph
+from fusescope.ir.graph import Graph, Node
 from fusescope.measure import trials
 from fusescope.measure.benchmark import has_product
 from fusescope.measure.check import oracle_of
@@ -259,17 +259,13 @@ def _with_winner(rows: list[Row]) -> list[Row]:
 
 def _structure(sweep: Sweep) -> str:
     """Equal for kernels that differ only in their names and weights, as a model's layers do."""
-    graph = sweep.graph
-    nodes = [
-        (
-            node.op,
-            node.shape,
-            node.dtype,
-            [graph.position[name] for name in node.inputs],
-            node.attrs if node.op != "constant" or node.is_literal else None,
-            node.name in graph.outputs,
-        )
-        for node in graph.nodes
-    ]
+    graph, numbers = sweep.graph, dict[str, int]()
+
+    def described(node: Node) -> object:
+        number = numbers.setdefault(node.name, len(numbers))
+        attrs = node.attrs if node.op != "constant" or node.is_literal else None
+        return number, node.op, node.shape, node.dtype, attrs, node.name in graph.outputs
+
+    nodes = [[*map(described, (*graph.operands(n), n))] for n in graph.nodes if n.inputs]
     alone = len(sweep.entries[0][1].launches) == 1
     return repr((nodes, [settings for settings, _ in sweep.entries], alone or sweep.kernel))

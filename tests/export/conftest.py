@@ -1,0 +1,82 @@
+"""Programs to export, and the stand-in driver that runs an export's kernels under the emulator."""
+
+import os
+import re
+import subprocess
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import fusescope as fs
+from fusescope.runtime.host import emulator_library
+from fusescope.runtime.toolchain import build_kernel, find_compiler
+from fusescope.runtime.units import ALONE
+
+STAND_INS = Path(__file__).with_name("stand_ins")
+WEIGHTS = np.random.default_rng(1).standard_normal((5, 24)).astype(np.float32)
+
+
+def model(ids, table, state, heads, keys):
+    """Weights, an index, a temporary, products, halves, a written argument, an empty output."""
+    hidden = table[ids] * WEIGHTS
+    state += hidden.sum(axis=0).astype(bfloat16)
+    scores = heads @ keys[:, :, 1:].swapaxes(-1, -2)
+    return np.tanh(hidden @ table.T), hidden.argmax(axis=1), ids, scores, table[:0] + 1
+
+
+def model_arguments():
+    random = np.random.default_rng(0)
+    return [
+        np.array([3, 0, -1, 3, 6], np.int32),
+        random.standard_normal((7, 24)).astype(np.float32),
+        random.standard_normal(24).astype(bfloat16),
+        random.standard_normal((2, 3, 4, 8)).astype(np.float16),
+        random.standard_normal((3, 5, 9)).astype(np.float16),
+    ]
+
+
+@pytest.fixture(scope="session")
+def whole_model():
+    """The program, its arguments, and what NumPy returns and leaves in `state`."""
+    program = fs.compile(model, *model_arguments(), target="h100", matmul="library")
+    after = model_arguments()
+    return program, model_arguments(), [*model(*after), after[2]]
+
+
+@dataclass
+class Driver:
+    library: Path
+    include: list[str]
+
+    def environment(self, program, folder):
+        """For a process in which the kernels that `folder` holds run under the emulator."""
+        compiler = find_compiler()
+        lines = [emulator_library(compiler)._name]
+        for launch in program._build.plan.launches:
+            if launch.source is not None:
+                exported = replace(launch, source=(folder / f"src/{launch.name}.cu").read_text())
+                library = build_kernel(compiler, exported, "emulator")
+                lines.append(f"{launch.name} {len(launch.arguments)} {library}")
+        listing = folder.with_name(f"{folder.name}.kernels")
+        listing.write_text("\n".join(lines) + "\n")
+        return os.environ | {
+            "EMULATED_KERNELS": str(listing),
+            "STAND_IN_DRIVER": str(self.library),
+            "PYTHONPATH": str(STAND_INS),
+        }
+
+
+@pytest.fixture(scope="session")
+def driver(tmp_path_factory):
+    steps = subprocess.run(
+        ["nvcc", "--dryrun", "-c", "-x", "cu", os.devnull], capture_output=True, text=True
+    )
+    headers = re.search(r'INCLUDES="-I([^"]+)"', steps.stderr)[1]
+    include = ["-isystem", headers, "-isystem", f"{headers}/cccl", f"-I{STAND_INS}"]
+    library = tmp_path_factory.mktemp("driver") / "libdriver.so"
+    command = ["g++", "-std=c++17", "-shared", "-fPIC", *include, STAND_INS / "driver.cpp"]
+    subprocess.run([*command, f'-DENTRY_SYMBOL="{ALONE}"', "-o", library, "-ldl"], check=True)
+    return Driver(library, include)

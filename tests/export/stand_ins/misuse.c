@@ -1,0 +1,28 @@
+/* Calls the export of `lookup` from C, rightly and wrongly, and prints what each call returns. */
+#include <stdio.h>
+
+#include "lookup_kernels.h"
+
+static void report(const char* label, int code) {
+  printf("%s: %s\n", label, lookup_error_string(code));
+}
+
+int main(void) {
+  _Alignas(16) float host[32] = {0};
+  float *table, *out;
+  int32_t *ids, good[4] = {0, 1, -1, 2}, bad[4] = {0, 1, 8, 2};
+  void* workspace;
+  cudaMalloc((void**)&table, LOOKUP_INPUT_0_BYTES + 16);
+  cudaMalloc((void**)&ids, LOOKUP_INPUT_1_BYTES);
+  cudaMalloc((void**)&out, LOOKUP_OUTPUT_0_BYTES);
+  cudaMalloc(&workspace, LOOKUP_WORKSPACE_BYTES);
+  cudaMemcpy(ids, bad, sizeof bad, cudaMemcpyHostToDevice);
+  report("index", lookup_launch(table, ids, out, workspace, 0));
+  cudaMemcpy(ids, good, sizeof good, cudaMemcpyHostToDevice);
+  report("right", lookup_launch(table, ids, out, workspace, 0));
+  report("null", lookup_launch(table, ids, out, 0, 0));
+  report("misaligned", lookup_launch(table + 1, ids, out, workspace, 0));
+  report("host", lookup_launch(host, ids, out, workspace, 0));
+  report("overlap", lookup_launch(table, ids, table + 4, workspace, 0));
+  return 0;
+}

@@ -1,0 +1,160 @@
+import multiprocessing
+import uuid
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import fusescope as fs
+from fusescope import runtime, schedule
+from fusescope.measure import trials
+from fusescope.measure import tune as tuning
+from fusescope.measure.benchmark import benchmark
+from fusescope.measure.tune import WHOLE, tune
+from fusescope.program import Program
+
+
+@pytest.fixture(autouse=True)
+def own_winners(monkeypatch):
+    """Each test tunes afresh, while compiled kernels stay cached."""
+    cached, salt = tuning.cached, uuid.uuid4().hex
+    monkeypatch.setattr(tuning, "cached", lambda key, *rest: cached([*key, salt], *rest))
+
+
+def offer(monkeypatch, *candidates):
+    monkeypatch.setattr(schedule, "candidates", lambda kind, target: list(candidates))
+
+
+def pretend(monkeypatch, milliseconds, spoil=lambda plan: False):
+    """The plans really run, but their times are made up, so that the winner is known."""
+    race, races = trials.race, []
+
+    def pretended(plans, *arguments):
+        races.append(plans)
+        return {
+            name: replace(
+                outcome,
+                timing=runtime.Timing(milliseconds(plans[name]), 0, 1),
+                outputs=[x + spoil(plans[name]) for x in outcome.outputs],
+            )
+            for name, outcome in race(plans, *arguments).items()
+        }
+
+    monkeypatch.setattr(trials, "race", pretended)
+    monkeypatch.setattr(tuning, "portable", lambda plan: plan)  # which keeps their schedules
+    return races
+
+
+def vectors(plan):
+    return sum(launch.schedule["vector"] for launch in plan.launches)
+
+
+def scale(x):
+    return x * 3
+
+
+def test_the_real_candidates_give_a_program_with_the_same_results(softmax, rows):
+    build = fs.compile(softmax, rows, target="cpu")._build
+    tuned, table = tune(build)
+    assert table["ok"].all() and table["device"].str.startswith("cpu").all()
+    assert (table["kernel"] == "softmax_0").sum() > 1
+    assert table.groupby("kernel")["chosen"].sum().tolist() == [1, 1]
+    np.testing.assert_allclose(Program(tuned)(rows), softmax(rows), rtol=1e-5)
+
+
+def test_the_fastest_right_candidate_wins_and_is_remembered(monkeypatch):
+    offer(monkeypatch, {"vector": 16}, {"vector": 32}, {"vector": 64}, {"threads": 64})
+    races = pretend(monkeypatch, lambda plan: vectors(plan), lambda plan: vectors(plan) == 16)
+    build = fs.compile(scale, fs.spec(256), target="cpu")._build
+    tuned, table = tune(build)
+    assert tuned.options.schedule["scale_0"]["vector"] == 32
+    (spoiled,) = table[~table["ok"]].itertuples()
+    assert spoiled.settings["vector"] == 16 and "wrong" in spoiled.note
+
+    races.clear()
+    again, same_table = tune(build)
+    assert races == [] and again.options == tuned.options and same_table.equals(table)
+    tune(fs.compile(scale, fs.spec(512), target="cpu")._build)
+    assert races
+
+
+def test_a_gain_within_the_noise_changes_nothing(monkeypatch):
+    offer(monkeypatch, {"vector": 32})
+    pretend(monkeypatch, lambda plan: 1 + 1e-5 * vectors(plan))
+    build = fs.compile(scale, fs.spec(256), target="cpu")._build
+    assert tune(build)[0] is build
+
+
+def test_twins_are_timed_once_and_edits_are_kept(monkeypatch):
+    offer(monkeypatch, {"vector": 32})
+    pretend(monkeypatch, lambda plan: vectors(plan))
+    program = fs.compile(lambda x: scale(scale(scale(x))), fs.spec(256), target="cpu", fuse=False)
+    first, second, last = program.kernels
+    tuned, table = tune(program.edit(last.name, last.source + "\n")._build)
+    assert set(tuned.options.schedule) == {first.name, second.name} and last.name in tuned.edits
+    assert set(table[table["note"].str.contains("twin")]["kernel"]) == {second.name}
+
+
+@pytest.mark.parametrize("faster", ["library", "generated"])
+def test_the_library_is_one_of_the_choices(monkeypatch, faster):
+    def is_library(plan):
+        return any(launch.gemm for launch in plan.launches)
+
+    offer(monkeypatch)
+    pretend(monkeypatch, lambda plan: 1 if is_library(plan) == (faster == "library") else 2)
+    square = fs.spec((8, 8))
+    tuned, table = tune(fs.compile(np.matmul, square, square, target="cpu")._build)
+    assert is_library(tuned.plan) == (faster == "library")
+    assert table["kernel"].tolist() == [WHOLE, WHOLE]
+
+
+def test_gpu_schedules_are_never_ranked_by_cpu_time(softmax, rows):
+    with pytest.raises(fs.FusescopeError, match=r"timing on a GPU, and this machine.*executor="):
+        tune(fs.compile(softmax, rows, target="h100")._build)
+
+
+def test_progress_moves_forward_and_can_cancel(monkeypatch):
+    offer(monkeypatch, {"vector": 16}, {"vector": 32})
+    build, seen = fs.compile(scale, fs.spec(256), target="cpu")._build, []
+    with pytest.raises(ZeroDivisionError):
+        tune(build, progress=lambda done, total, text: 1 / (done - 2))
+    tune(build, progress=lambda done, total, text: seen.append(done / total))
+    assert len(set(seen)) > 3 and seen == sorted(seen) and seen[-1] == 1
+
+
+def test_a_dask_cluster_tunes_and_benchmarks(monkeypatch, tmp_path):
+    from distributed import Client, LocalCluster
+
+    def function(x):
+        return x * 3
+
+    offer(monkeypatch, {"vector": 16}, {"vector": 32})
+    monkeypatch.setattr(runtime, "time_call", None)  # nothing may be timed in this process
+    build = fs.compile(function, fs.spec(256), target="cpu")._build
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path)}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
+        Client(cluster) as client,
+    ):
+        executor = client.get_executor(pure=False)
+        _, table = tune(build, executor)
+        assert table["ok"].all() and (table["kernel"] == "function_0").sum() == 3
+        assert (benchmark(build, executor=executor)["median_ms"] > 0).tolist() == [True] * 3
+        with pytest.raises(fs.FusescopeError, match="the executor's worker has only the emulator"):
+            tune(build.variant(target="h100"), executor)
+
+
+def test_a_function_that_cannot_be_sent_costs_only_its_own_row():
+    build = fs.compile(lambda x: x * 3, fs.spec(256), target="cpu")._build
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+        table = benchmark(build, executor=executor)
+    assert (table["median_ms"] > 0).tolist() == [True, True, False]
+    assert "cannot send" in table.loc["numpy", "note"]
+
+
+@pytest.mark.gpu
+def test_a_gpu_tunes_its_own_kernels(softmax):
+    tuned, table = tune(fs.compile(softmax, fs.spec((4096, 1024)))._build)
+    assert set(table["device"]) == {runtime.present_target().name} and table["ok"].all()
+    assert Program(tuned).check().ok
