@@ -225,7 +225,10 @@ class Generator:
         axes = self.pick(axes, (x.ndim - 1,), axes[:1])
         op = self.pick("sum", "sum", "sum", "max", "max", "min", "prod", "any", "all", "argmax")
         exact = {
-            "sum": lambda: adds_exactly(x, axes),
+            # A sum of bfloat16 starts from its first element, and of other dtypes from 0.0.
+            "sum": lambda: (
+                adds_exactly(x, axes) and (x.dtype != bfloat16 or not has_both_zeros(x, [0]))
+            ),
             "prod": lambda: multiplies_exactly(x, axes),
             "max": lambda: not has_both_zeros(x),
             "min": lambda: not has_both_zeros(x),
