@@ -1,22 +1,30 @@
-"""Loads a model, parts it from its weights, and inlines its local functions."""
+"""Loads a model, checks it against the limits, and parts it from its weights."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
-from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, inliner, numpy_helper
+from google.protobuf.message import DecodeError, Message
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from fusescope.errors import LimitError, OptionError, UnsupportedError
-from fusescope.frontends.models import MAX_NESTING
+from fusescope.frontends.onnx import protos
+from fusescope.frontends.onnx.functions import Inliner
 from fusescope.frontends.onnx.tensors import array_of
 from fusescope.ir.dtypes import Array
-from fusescope.ir.graph import MAX_OPS
 
 OLDEST_OPSET = 9
 NEWEST_OPSET = 29
+DEEPEST_MESSAGE = 100
+"""Protobuf's own limit. A subgraph lies three messages below its parent."""
+
 _GIT_LFS = b"version https://git-lfs"
+_DAMAGED = "It is not an ONNX model, or it is damaged or cut short. Download or export it again."
+_TOO_DEEP = (
+    f"It is nested past protobuf's limit of {DEEPEST_MESSAGE} messages. Use fewer subgraphs."
+)
 
 
 @dataclass(frozen=True)
@@ -27,88 +35,69 @@ class Contents:
     weights: Mapping[str, Array]
 
 
-def load(path: Path) -> ModelProto:
+def read(source: Path | ModelProto) -> Contents:
+    try:
+        if isinstance(source, Path):
+            return _contents(ModelProto.FromString(_file_data(source)), source)
+        return _contents(source, None)
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise LimitError(_TOO_DEEP) from None
+        raise UnsupportedError(_DAMAGED) from None
+
+
+def _file_data(path: Path) -> bytes:
     try:
         data = path.read_bytes()
     except OSError as error:
         raise OptionError(f"It cannot be read: {error.strerror}. Check the path {path}.") from None
     if data.startswith(_GIT_LFS):
         raise UnsupportedError("It is a Git LFS pointer, not the model. Run `git lfs pull`.")
-    try:
-        return ModelProto.FromString(data)
-    except DecodeError as error:
-        if "depth" in str(error).lower():
-            raise LimitError(
-                "Its graphs are nested past protobuf's limit of 100 messages. Flatten them."
-            ) from None
-        raise UnsupportedError(
-            "It is not an ONNX model, or it is cut short. Download or export it again."
-        ) from None
+    return data
 
 
-def contents_of(model: ModelProto, path: Path | None) -> Contents:
+def _contents(model: ModelProto, path: Path | None) -> Contents:
+    _check_messages(model)
     if not model.graph.output:
         raise UnsupportedError("It holds no graph with outputs. Download or export it again.")
     if model.graph.sparse_initializer:
         raise UnsupportedError("It has sparse weights. Save it with dense ones.")
-    _check_opset(opsets_of(model.opset_import))
-    _check_size(model)
-    weights = {tensor.name: array_of(tensor, path) for tensor in model.graph.initializer}
-    skeleton = ModelProto(
-        ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions
-    )
-    for node in model.graph.node:
-        if _is_weight(node):
-            weights[node.output[0]] = array_of(node.attribute[0].t, path)
-        else:
-            skeleton.graph.node.append(node)
-    skeleton.graph.input.extend(each for each in model.graph.input if each.name not in weights)
-    skeleton.graph.output.extend(model.graph.output)
-    if skeleton.functions:
-        skeleton = _inlined(skeleton, weights)
-    for tensor in _inner_tensors(skeleton.graph.node):
+    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
+    tensors |= {n.output[0]: n.attribute[0].t for n in model.graph.node if _is_weight(n)}
+    skeleton, inliner = ModelProto(ir_version=model.ir_version), Inliner(model)
+    graph = skeleton.graph
+    graph.name = model.graph.name
+    graph.input.extend(each for each in model.graph.input if each.name not in tensors)
+    graph.output.extend(model.graph.output)
+    graph.node.extend(node for node in model.graph.node if not _is_weight(node))
+    protos.replace_nodes(graph, inliner.inline(graph.node))
+    _check_opset(inliner.opsets.get("", OLDEST_OPSET))
+    skeleton.opset_import.extend(helper.make_opsetid(*each) for each in inliner.opsets.items())
+    for tensor in _inner_tensors(graph.node):
         if tensor.data_location == TensorProto.EXTERNAL:
             tensor.CopyFrom(numpy_helper.from_array(array_of(tensor, path), tensor.name))
-    return Contents(skeleton, weights)
+    return Contents(skeleton, {name: array_of(tensor, path) for name, tensor in tensors.items()})
 
 
-def domain_of(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+def _check_messages(model: ModelProto) -> None:
+    """Protobuf hands over a name that is not UTF-8 as bytes, and builds messages of any depth."""
+    level: list[Message] = [model]
+    for _ in range(DEEPEST_MESSAGE):
+        fields = (pair for message in level for pair in message.ListFields())
+        below: list[Message] = []
+        for field, value in fields:
+            values: Any = [value] if isinstance(value, Message | str | bytes) else value
+            is_name = field.type == field.TYPE_STRING and field.name != "doc_string"
+            if is_name and any(isinstance(text, bytes) for text in values):
+                raise UnsupportedError(_DAMAGED)
+            if field.type == field.TYPE_MESSAGE:
+                below += values
+        level = below
+    if level:
+        raise LimitError(_TOO_DEEP)
 
 
-def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {domain_of(each.domain): each.version for each in imports}
-
-
-def subgraphs(node: NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in node.attribute:
-        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
-
-
-def with_inner(nodes: Iterable[NodeProto]) -> list[NodeProto]:
-    """The nodes, and those of their subgraphs at any depth."""
-    found = list(nodes)
-    for node in found:
-        found += [inner for graph in subgraphs(node) for inner in graph.node]
-    return found
-
-
-def _inner_tensors(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
-    for node in with_inner(nodes):
-        for attribute in node.attribute:
-            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-        for graph in subgraphs(node):
-            yield from graph.initializer
-
-
-def _is_weight(node: NodeProto) -> bool:
-    holds_tensor = [attribute.type for attribute in node.attribute] == [AttributeProto.TENSOR]
-    is_constant = (domain_of(node.domain), node.op_type) == ("", "Constant")
-    return is_constant and holds_tensor and len(node.output) == 1
-
-
-def _check_opset(opsets: Mapping[str, int]) -> None:
-    version = opsets.get("", OLDEST_OPSET)
+def _check_opset(version: int) -> None:
     newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
     if not OLDEST_OPSET <= version <= newest:
         raise UnsupportedError(
@@ -117,47 +106,14 @@ def _check_opset(opsets: Mapping[str, int]) -> None:
         )
 
 
-def _check_size(model: ModelProto) -> None:
-    """Measures what inlining would give, so a function that calls itself is caught first."""
-    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
-    measured: dict[tuple[str, str, str], tuple[int, int]] = {}
-    too_deep = LimitError(
-        f"Its functions and subgraphs are nested more than {MAX_NESTING} deep, or a function "
-        "calls itself. Export it with the functions inlined."
-    )
-
-    def measure(nodes: Iterable[NodeProto], depth: int) -> tuple[int, int]:
-        """The number of ops, and the levels of nesting below these nodes."""
-        if depth > MAX_NESTING:
-            raise too_deep
-        ops = levels = 0
-        for node in nodes:
-            inner = [measure(graph.node, depth + 1) for graph in subgraphs(node)]
-            if (key := (node.domain, node.op_type, node.overload)) in functions:
-                if key not in measured:
-                    measured[key] = measure(functions[key].node, depth + 1)
-                inner.append(measured[key])
-            is_free = depth == 0 and node.op_type == "Constant"
-            ops += max(not is_free, sum(count for count, _ in inner))
-            levels = max([levels, *(below + 1 for _, below in inner)])
-        return ops, levels
-
-    ops, levels = measure(model.graph.node, 0)
-    if levels > MAX_NESTING:
-        raise too_deep
-    if ops > MAX_OPS:
-        raise LimitError(f"It has {ops:,} ops and the limit is {MAX_OPS:,}. Compile it in parts.")
+def _is_weight(node: NodeProto) -> bool:
+    holds_tensor = [attribute.type for attribute in node.attribute] == [AttributeProto.TENSOR]
+    return holds_tensor and protos.full_name(node) == "Constant" and len(node.output) == 1
 
 
-def _inlined(skeleton: ModelProto, weights: Iterable[str]) -> ModelProto:
-    # The weights pose as inputs meanwhile, so that no inlined value takes one's name.
-    count = len(skeleton.graph.input)
-    skeleton.graph.input.extend(onnx.ValueInfoProto(name=name) for name in weights)
-    try:
-        inlined = inliner.inline_local_functions(skeleton)
-    except (RuntimeError, ValueError, DecodeError, onnx.checker.ValidationError) as error:
-        raise UnsupportedError(
-            f"Its local functions cannot be inlined: {error}. Export it without them."
-        ) from None
-    del inlined.graph.input[count:]
-    return inlined
+def _inner_tensors(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
+    for node in protos.with_inner(nodes):
+        for attribute in node.attribute:
+            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+        for graph in protos.subgraphs(node):
+            yield from graph.initializer

@@ -1,7 +1,6 @@
 """Turns an ONNX file or ModelProto into a Source."""
 
 import functools
-import warnings
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -12,7 +11,7 @@ from onnx import AttributeProto, ModelProto, NodeProto, helper
 
 from fusescope.errors import FusescopeError, UnsupportedError
 from fusescope.frontends.models import Declared, ListedOp, Model, ModelSource, refuse_missing
-from fusescope.frontends.onnx import reading, walk
+from fusescope.frontends.onnx import protos, reading, walk
 from fusescope.frontends.onnx.tensors import dtype_of
 from fusescope.ir.dtypes import Array
 
@@ -24,16 +23,15 @@ def open_source(source: object) -> ModelSource:
     path = Path(source).expanduser() if isinstance(source, str | PathLike) else None
     file = path.name if path else "the ONNX model"
     try:
-        proto = reading.load(path) if path else source
-        if not isinstance(proto, ModelProto):
-            raise UnsupportedError(f"It is a {type(proto).__name__}. Pass a whole ModelProto.")
-        contents = reading.contents_of(proto, path)
+        if not isinstance(given := path or source, Path | ModelProto):
+            raise UnsupportedError(f"It is a {type(source).__name__}. Pass a whole ModelProto.")
+        contents = reading.read(given)
         graph = contents.skeleton.graph
         inputs = [_declared(each) for each in graph.input]
     except FusescopeError as error:
         raise type(error)(f"{file}: {error}") from None
     model = Model(
-        name=path.stem if path else proto.graph.name or "model",
+        name=path.stem if path else graph.name or "model",
         framework="onnx",
         file=file,
         inputs=inputs,
@@ -41,13 +39,13 @@ def open_source(source: object) -> ModelSource:
         lower=functools.partial(walk.lower, contents),
         reference=functools.partial(_reference, contents),
     )
-    opsets = reading.opsets_of(contents.skeleton.opset_import)
+    opsets = protos.opsets_of(contents.skeleton.opset_import)
     refuse_missing(
         model,
         (
-            (walk.full_name(inner), position)
+            (protos.full_name(inner), position)
             for position, node in enumerate(graph.node)
-            for inner in reading.with_inner([node])
+            for inner in protos.with_inner([node])
             if not walk.is_supported(inner, opsets)
         ),
     )
@@ -78,8 +76,9 @@ def _listed(node: NodeProto, weights: Mapping[str, Array]) -> ListedOp:
         return name.removesuffix("_output_0") or "None"
 
     arguments = [*map(operand, node.input), *map(_shown, node.attribute)]
-    kind = walk.full_name(node)
-    text = f"{', '.join(name.removesuffix('_output_0') or '_' for name in node.output)} = {kind}({', '.join(arguments)})"
+    kind = protos.full_name(node)
+    results = ", ".join(name.removesuffix("_output_0") or "_" for name in node.output)
+    text = f"{results} = {kind}({', '.join(arguments)})"
     is_named = not node.name or node.name in text
     return ListedOp(kind, node.name, text if is_named else f"{text} # {node.name}")
 
@@ -97,12 +96,6 @@ def _shown(attribute: AttributeProto) -> str:
 
 
 def _reference(contents: reading.Contents, inputs: Mapping[str, Array]) -> list[Array] | None:
-    """onnx's own evaluator. It lacks some old versions of ops, and users' registered ones."""
-    from onnx.reference import ReferenceEvaluator
+    from fusescope.frontends.onnx.reference import reference  # onnx's evaluator is slow to import
 
-    feeds = {**contents.weights, **{name: np.array(x) for name, x in inputs.items()}}
-    try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            return [np.asarray(x) for x in ReferenceEvaluator(contents.skeleton).run(None, feeds)]
-    except (RuntimeError, ValueError, TypeError, LookupError, ImportError):
-        return None
+    return reference(contents, inputs)

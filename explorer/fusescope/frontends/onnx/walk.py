@@ -7,22 +7,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMappin
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, helper
 from onnx.defs import OpSchema
 
 from fusescope.errors import LimitError, ShapeError, UnsupportedError
 from fusescope.frontends.models import Lowering
+from fusescope.frontends.onnx.functions import bind_attributes, body_of, has_body
 from fusescope.frontends.onnx.op import Op
-from fusescope.frontends.onnx.reading import Contents, domain_of, opsets_of
+from fusescope.frontends.onnx.protos import full_name, opsets_of, schema_of
+from fusescope.frontends.onnx.reading import Contents
 from fusescope.frontends.onnx.rules import RULES
-from fusescope.frontends.onnx.tensors import array_of, type_of
+from fusescope.frontends.onnx.tensors import array_of
 from fusescope.ir import registry
 from fusescope.ir.dtypes import Array
 from fusescope.ir.graph import MAX_OPS, Node
-
-UNUSABLE_BODIES = frozenset({"Bernoulli", "SequenceMap"})
-"""These expand to random numbers or sequences."""
 
 Operands = Sequence[Node | None]
 Values = MutableMapping[str, Node | Array | None]
@@ -31,12 +29,11 @@ Values = MutableMapping[str, Node | Array | None]
 
 @dataclass(frozen=True)
 class Scope:
-    """The values in sight. In a function body, `bound` holds the attributes of the call."""
+    """The values in sight of a graph or a function body."""
 
     lowering: Lowering
     opsets: Mapping[str, int]
     values: Values
-    bound: Mapping[str, AttributeProto] = field(default_factory=dict)
     visits: Iterator[int] = field(default_factory=itertools.count)
 
     def read(self, name: str) -> Node | None:
@@ -75,24 +72,8 @@ def _short(name: str) -> str:
     return "/".join(re.sub(r"(_\d+)?_output_\d+$", "", name).split("/")[-2:])
 
 
-def full_name(node: NodeProto) -> str:
-    return f"{node.domain}.{node.op_type}" if domain_of(node.domain) else node.op_type
-
-
-def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> OpSchema | None:
-    domain = domain_of(node.domain)
-    version = min(max(opsets.get(domain, 0), 0), 1 << 30)
-    if not onnx.defs.has(node.op_type, version, domain):
-        return None
-    return onnx.defs.get_schema(node.op_type, version, domain)
-
-
 def has_rule(schema: OpSchema) -> bool:
     return not schema.domain and schema.name in RULES
-
-
-def has_body(schema: OpSchema) -> bool:
-    return bool(_body_versions(schema)) and schema.name not in UNUSABLE_BODIES
 
 
 def is_supported(node: NodeProto, opsets: Mapping[str, int]) -> bool:
@@ -104,7 +85,7 @@ def is_supported(node: NodeProto, opsets: Mapping[str, int]) -> bool:
 def _visit(scope: Scope, node: NodeProto) -> dict[str, Node]:
     _count_visit(scope)
     operands = [scope.read(name) for name in node.input]
-    results = _results(scope, _with_bound_attributes(node, scope.bound), operands)
+    results = _results(scope, node, operands)
     wanted = [(k, name) for k, name in enumerate(node.output) if name]
     if wanted and wanted[-1][0] >= len(results):
         raise UnsupportedError(
@@ -126,7 +107,7 @@ def _results(scope: Scope, node: NodeProto, operands: Operands) -> Operands:
     defaults = {k: a.default_value for k, a in schema.attributes.items() if a.default_value.type}
     protos = defaults | {each.name: each for each in node.attribute}
     if not has_rule(schema):
-        return _expand(scope, _body(node, schema, operands), operands, protos)
+        return _expand(scope, body_of(node, schema, operands), operands, protos)
     attributes = {
         name: _subgraph(scope, each.g) if each.HasField("g") else _value(each)
         for name, each in protos.items()
@@ -170,42 +151,6 @@ def _value(attribute: AttributeProto) -> Any:
     return value.decode() if attribute.type == AttributeProto.STRING else value
 
 
-def _with_bound_attributes(node: NodeProto, bound: Mapping[str, AttributeProto]) -> NodeProto:
-    if not any(each.ref_attr_name for each in node.attribute):
-        return node
-    result = helper.make_node(node.op_type, node.input, node.output, domain=node.domain)
-    for each in node.attribute:
-        if not each.ref_attr_name or each.ref_attr_name in bound:
-            result.attribute.append(bound[each.ref_attr_name] if each.ref_attr_name else each)
-            result.attribute[-1].name = each.name
-    return result
-
-
-def _body_versions(schema: Any) -> list[int]:
-    return sorted(
-        {*schema.function_opset_versions, *schema.context_dependent_function_opset_versions}
-    )
-
-
-def _body(node: NodeProto, schema: Any, operands: Operands) -> FunctionProto:
-    """A body names the opset that it is written in, which may be newer than the model's."""
-    version = _body_versions(schema)[-1]
-    if version in schema.function_opset_versions:
-        text = schema.get_function_with_opset_version(version)
-    else:
-        types = [onnx.TypeProto() if x is None else type_of(x.shape, x.dtype) for x in operands]
-        text = schema.get_context_dependent_function_with_opset_version(
-            version, node.SerializeToString(), [each.SerializeToString() for each in types]
-        )
-    body = FunctionProto.FromString(text)
-    if not body.node:
-        raise UnsupportedError(
-            f"onnx has no expansion of {schema.name} for these operands and attributes. Export "
-            "the model for an older opset."
-        )
-    return body
-
-
 def _expand(
     scope: Scope,
     body: FunctionProto,
@@ -215,7 +160,8 @@ def _expand(
     values: Values = dict.fromkeys([*body.input, *body.output])
     values.update(zip(body.input, operands, strict=False))
     opsets = {**scope.opsets, **opsets_of(body.opset_import)}
-    inner = replace(scope, opsets=opsets, values=values, bound=attributes)
+    inner = replace(scope, opsets=opsets, values=values)
+    bind_attributes(body, attributes)
     for each in body.node:
         _visit(inner, each)
     return [inner.read(name) for name in body.output]
