@@ -96,13 +96,7 @@ class DeclaredOp:
             raise ShapeError(f"{self.name} takes {self.arity} arrays, not {count}.")
 
     def scalars(self, dtype: DType, attributes: Attributes) -> list[Array]:
-        """The attributes in the operands' dtype, if the op has an expression for it."""
-        if (kind := class_of(dtype)) not in self.row.cuda:
-            raise UnsupportedError(
-                f"{self.name} has no CUDA expression for {dtype.name}, only for "
-                f"{', '.join(self.row.cuda)}. Cast the operands, or register it with "
-                f'cuda={{"{kind}": ...}} too.'
-            )
+        """The attributes in the operands' dtype."""
         values = bind_attributes(self.name, self.attributes, attributes)
         with np.errstate(all="ignore"):
             scalars = [np.asarray(value).astype(dtype) for value in values.values()]
@@ -113,7 +107,14 @@ class DeclaredOp:
 
     def lower(self, builder: Builder, operands: Sequence[Node], attributes: Attributes) -> Node:
         self.check_count(len(operands))
-        scalars = map(builder.constant, self.scalars(operands[0].dtype, attributes))
+        dtype = operands[0].dtype
+        if (kind := class_of(dtype)) not in self.row.cuda:
+            raise UnsupportedError(
+                f"{self.name} has no CUDA expression for {dtype.name}, only for "
+                f"{', '.join(self.row.cuda)}. Cast the operands, or register it with "
+                f'cuda={{"{kind}": ...}} too.'
+            )
+        scalars = map(builder.constant, self.scalars(dtype, attributes))
         return builder.elementwise(self.row.name, *operands, *scalars)
 
 
@@ -131,6 +132,11 @@ class DeclaredKernel:
     shapes: Callable[..., Any]
     launch: Callable[..., Any]
     reference: Callable[..., Any]
+
+    @property
+    def keyed_by(self) -> int:
+        """The position of the first input that has the key's dtype."""
+        return list(self.inputs.values()).index(self.key.dtype)
 
     def specialise(self, operands: Sequence[Any], attributes: Attributes) -> WrittenKernel:
         """The kernel for operands of these shapes, if they are what it declares."""
@@ -190,7 +196,9 @@ class DeclaredKernel:
 
     def _checked(self, answer: Any, results: list[Operand]) -> list[Array]:
         several = len(results) > 1 and isinstance(answer, tuple | list)
-        arrays = [np.asarray(array) for array in (answer if several else [answer])]
+        arrays = [
+            x if hasattr(x, "astype") else np.asarray(x) for x in (answer if several else [answer])
+        ]
         got, wanted = [x.shape for x in arrays], [x.shape for x in results]
         if got != wanted:
             raise ShapeError(

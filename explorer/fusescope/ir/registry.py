@@ -69,11 +69,12 @@ def kernels_named(name: str) -> Kernels:
 def choose_kernel(
     name: str, kernels: Kernels, operands: Sequence[Any], attributes: Mapping[str, Any]
 ) -> DeclaredKernel:
-    """By the first operand's dtype, and by the layout that an attribute names."""
+    """By the operands' dtype, and by the layout that an attribute names."""
     if not operands:
         raise ShapeError(f"{name} takes at least one array, and was given none.")
     layout = next((str(attributes[k]) for k in LAYOUT_ATTRIBUTES if k in attributes), ANY_LAYOUT)
-    key = Key(BACKEND, layout, operands[0].dtype)
+    position = min(next(iter(kernels.values())).keyed_by, len(operands) - 1)
+    key = Key(BACKEND, layout, operands[position].dtype)
     fitting = [each for each in kernels if each.dtype == key.dtype]
     if layout == ANY_LAYOUT and len(fitting) == 1:
         return kernels[fitting[0]]
@@ -81,7 +82,7 @@ def choose_kernel(
         return kernel
     raise UnsupportedError(
         f"{name} has no kernel for the backend, layout and dtype {key}. It has "
-        f"{', '.join(map(str, kernels))}. Cast the first input, pass layout=, or register one."
+        f"{', '.join(map(str, kernels))}. Cast the inputs, pass layout=, or register one."
     )
 
 

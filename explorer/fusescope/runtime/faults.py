@@ -47,6 +47,17 @@ def kernel_error(launch: Launch, message: str, line: int | None = None) -> Kerne
     return KernelError(Finding(launch.name, line, message))
 
 
+def compile_error(launch: Launch, message: str, line: int | None) -> KernelError:
+    """In a generated kernel, the only text that is not fusescope's own is a registered op's."""
+    lines = source_of(launch).split("\n")
+    if not launch.edited and line and line <= len(lines):
+        message += (
+            f"\n  {lines[line - 1].strip()}\n"
+            "If this line holds a registered op, correct its CUDA expression."
+        )
+    return kernel_error(launch, message, line)
+
+
 def source_of(launch: Launch) -> str:
     if launch.source is None:
         raise kernel_error(launch, LIBRARY_CALL)

@@ -10,7 +10,7 @@ from typing import Any
 from fusescope.errors import MissingToolError
 from fusescope.plan import Launch
 from fusescope.runtime.cache import cached
-from fusescope.runtime.faults import KERNEL_FILE, kernel_error, source_of
+from fusescope.runtime.faults import KERNEL_FILE, compile_error, kernel_error, source_of
 
 INSTALL = (
     "Install it with `pip install 'fusescope[cuda13]'`, or 'fusescope[cuda12]' beside "
@@ -106,6 +106,6 @@ def _compile(launch: Launch, nvrtc: Nvrtc, options: list[str]) -> str:
             raise MissingToolError(f"This kernel needs the CUDA headers. {INSTALL}") from None
         first = re.search(rf"{KERNEL_FILE}\((\d+)\): (?:catastrophic )?error[^:]*: (.*)", log)
         message, line = (first[2], int(first[1])) if first else (log[:2000], None)
-        raise kernel_error(launch, f"Compile error: {message}", line) from None
+        raise compile_error(launch, f"Compile error: {message}", line) from None
     finally:
         bindings.destroyProgram(program)

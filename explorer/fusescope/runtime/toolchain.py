@@ -16,7 +16,7 @@ from typing import Literal
 from fusescope.errors import MissingToolError
 from fusescope.plan import Launch
 from fusescope.runtime.cache import cached
-from fusescope.runtime.faults import KERNEL_FILE, kernel_error, wrong_parameters
+from fusescope.runtime.faults import KERNEL_FILE, compile_error, wrong_parameters
 from fusescope.runtime.units import INCLUDE, unit_of_one
 
 NATIVE = Path(__file__).with_name("native")
@@ -153,7 +153,7 @@ def build_kernel(compiler: Compiler, launch: Launch, build: Build) -> Path:
     try:
         return build_unit(compiler, unit_of_one(launch), flags_for(compiler, launch.flags, build))
     except BuildError as error:
-        raise kernel_error(launch, *_explain(launch, str(error))) from None
+        raise compile_error(launch, *_explain(launch, str(error))) from None
 
 
 def _explain(launch: Launch, log: str) -> tuple[str, int | None]:

@@ -4,6 +4,7 @@
 the `trace`, which looks it up in `rules`. `memory` turns writes and views into new values.
 """
 
+from fusescope.frontends.numpy.extensions import register_kernel, register_op, registry
 from fusescope.frontends.numpy.extras import cut, erf, rsqrt
 
-__all__ = ["cut", "erf", "rsqrt"]
+__all__ = ["cut", "erf", "register_kernel", "register_op", "registry", "rsqrt"]
