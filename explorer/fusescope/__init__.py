@@ -5,7 +5,7 @@ from typing import Any
 from fusescope import nn
 from fusescope.errors import FusescopeError
 from fusescope.frontends import spec
-from fusescope.frontends.numpy import cut, erf, rsqrt
+from fusescope.frontends.numpy import cut, erf, register_kernel, register_op, registry, rsqrt
 from fusescope.program import Kernel, Program, compile
 
 __all__ = [
@@ -17,6 +17,9 @@ __all__ = [
     "erf",
     "explore",
     "nn",
+    "register_kernel",
+    "register_op",
+    "registry",
     "rsqrt",
     "spec",
 ]

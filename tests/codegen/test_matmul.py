@@ -67,7 +67,9 @@ def test_an_epilogue_takes_broadcasts_casts_several_outputs_and_views(compile_he
     assert_matches(program, epilogue, arguments)
     kinds = [step.kind for step in kernel.steps]
     assert (kinds.count("main_loop"), kinds.count("load"), kinds.count("store")) == (1, 3, 3)
-    assert {step.node: step.index for step in kernel.steps}["bias"].startswith("out_col")
+    indices = {step.node: step.index for step in kernel.steps}
+    assert "row" not in indices["bias"]
+    assert indices["scale"] == "out_row"
 
 
 def test_a_library_call_has_no_source_and_says_why_nothing_fuses():

@@ -94,12 +94,15 @@ def around(group: Group, node: Node) -> Group | None:
     return moved if node.op not in SCANS or stays_in_its_row(moved, node) else None
 
 
-def beside(group: Group, other: Group, shared: Node) -> Group | None:
-    """`other` over the domain of `group`, such that both need the same element of `shared`."""
+def beside(group: Group, other: Group, shared: Node, may_reorder: bool) -> Group | None:
+    """`other` over the domain of `group`, such that both need the same element of `shared`.
+
+    Reordering one elementwise group to suit another scatters its stores, so it takes leave.
+    """
     ours = _offsets(group, shared)
-    if other.domain == group.domain:
-        return other if set(ours) & set(_offsets(other, shared)) else None
-    if group.domain.kind != "reduction" or other.domain.kind != "elementwise":
+    if other.domain == group.domain and set(ours) & set(_offsets(other, shared)):
+        return other
+    if other.domain.kind != "elementwise" or not (group.domain.kind == "reduction" or may_reorder):
         return None
     for row in _placements(group, other, shared):
         moved = other.moved(group.domain, {ROW: row})

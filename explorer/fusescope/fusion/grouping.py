@@ -138,7 +138,11 @@ class _Walk:
         shared_loads = sum(name not in host.members for name in both)
         if host.buffers + other.buffers - shared_loads > MAX_SIBLING_BUFFERS:
             return False
-        moved = domains.beside(host, other, shared) if shared else other
+        moved: Group | None = other
+        if shared:
+            # The outputs of one epilogue belong together, whichever way each is laid out.
+            anchor = self.anchors.get(shared.name)
+            moved = domains.beside(host, other, shared, bool(anchor and anchor.op == "matmul"))
         if moved is None:
             return False
         host.absorb(moved)
