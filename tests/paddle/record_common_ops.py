@@ -125,12 +125,14 @@ def layers(x, image, filters, vector, **_):
     for exclusive in [True, False]:
         pooled = F.avg_pool2d(image, [2, 4], 2, [0, 1], ceil_mode=True, exclusive=exclusive)
         yield f"ceil pool, exclusive={exclusive}", pooled
+    yield "lopsided pool", F.avg_pool2d(image, 3, 1, [1, 0, 0, 1], exclusive=False)
     yield "adaptive max pool", F.adaptive_max_pool2d(image, [2, 3])
     plane = image[:, :1]
     for mode in ["nearest", "bilinear"]:
         yield f"sized {mode}", F.interpolate(plane, [8, 5], mode=mode)
         yield f"scaled {mode}", F.interpolate(plane, scale_factor=[1.5, 0.7], mode=mode)
         yield f"{mode} to a shape", F.interpolate(plane, paddle.shape(x)[1:], mode=mode)
+    yield "nearest on a cell's edge", F.interpolate(plane.tile([1, 1, 1, 2]), scale_factor=1.7)
     yield "bilinear to a row", F.interpolate(plane, [1, 3], mode="bilinear")
 
 
@@ -142,6 +144,14 @@ def detection(boxes, vector, **_):
     yield "decode", coder(priors, variance, deltas, "decode_center_size", False, axis=1)
 
 
+def remove_call_stacks(path):
+    program = paddle.base.proto.framework_pb2.ProgramDesc.FromString(path.read_bytes())
+    for op in program.blocks[0].ops:
+        for stack in [each for each in op.attrs if each.name == "op_callstack"]:
+            op.attrs.remove(stack)
+    path.write_bytes(program.SerializeToString())
+
+
 def main():
     folder = Path(__file__).parent / "corpus" / f"{'pir' if PIR else 'legacy'}_common_ops"
     paddle.enable_static()
@@ -151,12 +161,12 @@ def main():
     executor = paddle.static.Executor(paddle.CPUPlace())
     executor.run(paddle.static.default_startup_program())
     expected = executor.run(feed=INPUTS, fetch_list=list(outputs.values()))
-    if not PIR:
-        for op in paddle.static.default_main_program().global_block().ops:
-            op._remove_attr("op_callstack")
     paddle.static.save_inference_model(
         str(folder / "model"), list(feeds.values()), list(outputs.values()), executor
     )
+    if not PIR:
+        remove_call_stacks(folder / "model.pdmodel")
+        (folder / "model.pdiparams.info").unlink(missing_ok=True)
     np.savez(folder / "inputs.npz", **INPUTS)
     np.savez_compressed(folder / "expected.npz", **{f"out{k}": a for k, a in enumerate(expected)})
     meta = {

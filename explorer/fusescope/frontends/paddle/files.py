@@ -40,7 +40,7 @@ def find_program(path: Path) -> Path:
 
 def _in_folder(folder: Path) -> Path:
     files = sorted(path for path in folder.iterdir() if path.is_file())
-    found = [path for path in files if is_program_desc(path) or _starts_like_pir_json(path)]
+    found = [path for path in files if is_program_desc(path) or _is_pir_json(path)]
     if not found:
         raise OptionError(
             f"The folder {folder} holds no Paddle program (.json, .pdmodel or __model__). "
@@ -56,9 +56,11 @@ def is_program_desc(path: Path) -> bool:
     return path.suffix.lower() == ".pdmodel" or path.name in BARE_NAMES
 
 
-def _starts_like_pir_json(path: Path) -> bool:
+def _is_pir_json(path: Path) -> bool:
     if path.suffix.lower() != ".json":
         return False
+    if path.with_suffix(".pdiparams").is_file():
+        return True
     with path.open("rb") as stream:
         return JSON_MARK.encode() in stream.read(4096)
 

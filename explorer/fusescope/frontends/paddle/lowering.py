@@ -6,7 +6,7 @@ from fusescope.errors import ShapeError, UnsupportedError
 from fusescope.frontends.models import Bounded, Lowering, refuse_missing
 from fusescope.frontends.paddle import pir
 from fusescope.frontends.paddle.description import Description, FormatError, Op, walk
-from fusescope.frontends.paddle.rows import RESULT_SLOTS, Result, Row
+from fusescope.frontends.paddle.rows import Result
 from fusescope.frontends.paddle.tables import row_for
 from fusescope.frontends.paddle.weights import Weights
 from fusescope.ir import registry
@@ -46,6 +46,9 @@ class _Walk:
 
     def run(self) -> list[Node | Bounded]:
         self.region(self.description.ops)
+        for node in self.lowering.builder.nodes.values():
+            if node.op == "call":
+                self.lowering.label(node, node.attrs["kernel"].op)
         try:
             nodes = [node for name in self.description.outputs for node in self.read(name)]
         except (FormatError, UnsupportedError) as error:
@@ -115,7 +118,7 @@ class _Walk:
         if row := row_for(op.kind):
             _refuse_backend_fusion(op.attributes)
             results = row.apply(self.lowering, operands, op.attributes)
-            targets = _targets(op, row)
+            targets = row.targets(op)
         else:
             results = registry.stand_in(self.lowering.builder, op.kind, nodes, op.attributes)
             targets = [(name,) for name in op.writes]
@@ -166,16 +169,15 @@ class _Walk:
             self.values[name] = result
 
 
-def _targets(op: Op, row: Row) -> list[tuple[str, ...]]:
-    """The names that each of the rule's results goes to."""
-    if all(isinstance(slot, int) for slot in op.results):
-        return list(op.results.values())
-    slots = row.results.split() or [slot for slot in RESULT_SLOTS if slot in op.results][:1]
-    return [op.results.get(slot, ()) for slot in slots]
-
-
 def _label(op: Op, name: str, is_pir: bool) -> str:
-    return f"{op.layer} {op.kind.rpartition('.')[2]}" if is_pir else name.replace(".tmp_", " ")
+    """The layer and the op. A ProgramDesc has the layer in the name, as in `conv2d_0.tmp_1`."""
+    layer, is_temporary, _ = name.partition(".tmp_")
+    if not is_pir and not is_temporary:
+        return name
+    layers = op.layer.strip("/").split("/")[-2:] if is_pir else [layer]
+    kind = op.kind.rpartition(".")[2]
+    says_kind = layers[-1].lower().replace("_", "").startswith(kind.replace("_", ""))
+    return " ".join(layers if says_kind else [*layers, kind])
 
 
 def _refuse_backend_fusion(attributes: Mapping[str, object]) -> None:

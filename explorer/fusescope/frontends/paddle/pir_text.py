@@ -23,7 +23,7 @@ MOST_LISTED = 12
 _INVISIBLE = re.compile("[\ufeff\u200b]|\x1b\\[[\\d;]*m")
 _BANNER = re.compile(r"===-+===$")
 _ELSE = re.compile(r"\}\s*else\s*\{$")
-_PIECE_OF_AN_OP = re.compile(r"^\(%\w*(?:,|\)\s*(?:=|$)|$)|\)\s*->.*tensor<")
+_PIECE_OF_AN_OP = re.compile(r"^\(%\w*(?:,|\)\s*(?:=|$)|$)|->\s*(?:\w+\.|vec\[)?tensor<")
 
 
 @dataclass

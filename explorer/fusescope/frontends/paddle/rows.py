@@ -14,7 +14,7 @@ from typing import Any
 
 from fusescope.errors import LimitError, ShapeError, UnsupportedError
 from fusescope.frontends.models import Bounded, Lowering
-from fusescope.frontends.paddle.description import dtype_named
+from fusescope.frontends.paddle.description import Op, dtype_named
 from fusescope.ir.dtypes import Array, DType
 from fusescope.ir.graph import MAX_OPS, Node
 
@@ -56,6 +56,13 @@ class Row:
             ):
                 return each.name
         return f"number {slot + 1}"
+
+    def targets(self, op: Op) -> list[tuple[str, ...]]:
+        """The names that each of the rule's results goes to."""
+        if all(isinstance(slot, int) for slot in op.results):
+            return list(op.results.values())
+        slots = self.results.split() or [slot for slot in RESULT_SLOTS if slot in op.results][:1]
+        return [op.results.get(slot, ()) for slot in slots]
 
     def apply(
         self,

@@ -1,6 +1,7 @@
 """Opens a Paddle model by its path, or printed PIR as text."""
 
 import functools
+import math
 import os
 import re
 from collections import Counter
@@ -8,11 +9,18 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fusescope.errors import OptionError
+from fusescope.errors import LimitError, OptionError, UnsupportedError
 from fusescope.frontends.base import Source
 from fusescope.frontends.models import Declared, ListedOp, Model, ModelSource
 from fusescope.frontends.paddle import files, weights
-from fusescope.frontends.paddle.description import Description, FormatError, Op, Tensor, walk
+from fusescope.frontends.paddle.description import (
+    Description,
+    FormatError,
+    Op,
+    Tensor,
+    dtype_named,
+    walk,
+)
 from fusescope.frontends.paddle.lowering import lower
 from fusescope.frontends.paddle.pir_json import read_json
 from fusescope.frontends.paddle.pir_text import read_text
@@ -72,13 +80,28 @@ def _from_path(path: Path, choice: int | None) -> Source:
     return _source(files.model_name(path), file, description, load)
 
 
+def _declared(description: Description, value: str, noun: str, file: str) -> Tensor:
+    """The type of an input or a weight."""
+    tensor = description.types.get(value)
+    if tensor is None:
+        raise FormatError(f"{file} does not declare {noun} as a dense tensor. Export it again.")
+    if len(tensor.shape) > MAX_RANK or math.prod(abs(n) or 1 for n in tensor.shape) >= 2**59:
+        raise LimitError(f"In {file}, {noun} is past the limit of rank {MAX_RANK} or 2**59 cells.")
+    try:
+        dtype_named(tensor.element)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"{file}, {noun}: {error}") from None
+    return tensor
+
+
 def _weight_types(description: Description, file: str) -> dict[str, Tensor]:
     declared = {}
     for value, name in description.weights.items():
-        tensor = description.types.get(value)
-        if tensor is None or min(tensor.shape, default=0) < 0 or len(tensor.shape) > MAX_RANK:
-            raise FormatError(f"{file} is damaged: the weight {name} has no usable shape.")
-        declared[name] = tensor
+        declared[name] = _declared(description, value, f"the weight {name}", file)
+        if min(declared[name].shape, default=0) < 0:
+            raise FormatError(
+                f"{file} leaves the shape of the weight {name} open. Export it again."
+            )
     return declared
 
 
@@ -90,9 +113,7 @@ def _seeded(declared: Mapping[str, Tensor], reason: str) -> Callable[[], Weights
 def _source(name: str, file: str, description: Description, load: Callable[[], Weights]) -> Source:
     inputs = []
     for value, input_name in description.inputs.items():
-        if value not in description.types:
-            raise FormatError(f"{file} is damaged: the input {input_name} is not a dense tensor.")
-        tensor = description.types[value]
+        tensor = _declared(description, value, f"the input {input_name}", file)
         shape = tuple(None if size < 0 else size for size in tensor.shape)
         inputs.append(Declared(input_name, shape, tensor.dtype))
     for input_name, count in Counter(description.inputs.values()).items():
@@ -111,8 +132,13 @@ def _listed(op: Op, description: Description) -> ListedOp:
         for key, value in op.attributes.items()
         if (row.names.get(key, key) in row.parameters if row else key.endswith(("name", "col")))
     ]
-    results = op.writes
-    text = f"{op.kind}({', '.join([*op.reads, *settings])})"
+    operands = [
+        " ".join(names) if description.is_pir else f"{slot}={' '.join(names)}"
+        for slot, names in op.operands.items()
+        if names
+    ]
+    results = [name for names in row.targets(op) for name in names] if row else op.writes
+    text = f"{op.kind}({', '.join([*operands, *settings])})"
     if results:
         text = f"{', '.join(results)} = {text}"
     if len(results) == 1 and results[0] in description.types:

@@ -10,7 +10,7 @@ import numpy as np
 from fusescope.frontends.composites.layers import apply
 from fusescope.frontends.paddle.rows import Evaluate, Rule
 from fusescope.ir.builder import Builder
-from fusescope.ir.dtypes import FLOAT32, INT64, DType, accumulator_of, is_float
+from fusescope.ir.dtypes import FLOAT32, INT64, DType, accumulator_of, is_float, is_integer
 from fusescope.ir.graph import Node
 
 DIMENSION_OPS: Mapping[str, Callable[[list[Fraction]], Fraction]] = {
@@ -39,8 +39,10 @@ def full(
         return builder.broadcast(builder.cast(value, dtype), shape)
     if str_value:
         value = int(str_value) if str_value.lstrip("-").isdigit() else float(str_value)
-    constant = builder.constant(np.reshape(value, shape) if set(shape) <= {1} else value, dtype)
-    return builder.broadcast(constant, shape)
+    if is_integer(dtype):  # The largest int64 is saved as a float that lies just past it.
+        value = min(int(value), np.iinfo(dtype).max)
+    literal = np.full(shape, value).tolist() if set(shape) <= {1} else value
+    return builder.broadcast(builder.constant(literal, dtype), shape)
 
 
 def full_like(

@@ -166,8 +166,21 @@ def pool2d(
         return as_format(builder, pooling.max_pool(builder, x, windows), data_format)
     for size, cells, stride in zip(space, kernel_size, strides, strict=True):
         check_table([(size - cells) // stride + 1, cells], "pooling grid")
-    averages = pooling.average_pool(builder, x, windows, count_padding=not exclusive)
-    return as_format(builder, averages, data_format)
+    return as_format(builder, _average_pool(builder, x, windows, exclusive), data_format)
+
+
+def _average_pool(builder: Builder, x: Node, windows: pooling.Windows, exclusive: bool) -> Node:
+    if exclusive or all(before == after for before, after in windows.pads):
+        return pooling.average_pool(builder, x, windows, count_padding=not exclusive)
+    # Paddle counts the cells of a window as if the padding after an axis were that before it.
+    totals = pooling.sum_pool(builder, layers.widen(builder, x), windows)
+    axes = zip(x.shape[2:], totals.shape[2:], windows.pads, strict=True)
+    counts = [
+        np.minimum(windows.kernel[k], size + 2 * before - windows.strides[k] * np.arange(count))
+        for k, (size, count, (before, _)) in enumerate(axes)
+    ]
+    divisors = builder.constant(np.outer(*counts), totals.dtype)
+    return builder.cast(builder.elementwise("div", totals, divisors), x.dtype)
 
 
 def interpolate(method: str, steps_by_scale: bool = True) -> Rule:
@@ -188,8 +201,8 @@ def interpolate(method: str, steps_by_scale: bool = True) -> Rule:
     ) -> Node:
         x = channels_first(builder, x, data_format)
         _, _, *space = x.shape
-        factors = [np.float32(each) for each in (2 * (scale or []))[:2] if each > 0]
-        scaled = [int(n * factor) for n, factor in zip(space, factors, strict=False)]
+        factors = [each for each in (2 * (scale or []))[:2] if each > 0]
+        scaled = [_scaled(n, factor) for n, factor in zip(space, factors, strict=False)]
         sizes = size_tensor or out_size or scaled or [out_h, out_w]
         if min(*sizes, *space) < 1:
             raise ShapeError(f"An image of {space} cannot be resized to {sizes}.")
@@ -199,7 +212,7 @@ def interpolate(method: str, steps_by_scale: bool = True) -> Rule:
         samples = {}
         for axis, (n, o) in enumerate(zip(space, sizes, strict=True)):
             by_scale = steps_by_scale and factors and not size_tensor
-            step = 1 / factors[axis] if by_scale else np.float32(n) / np.float32(o)
+            step = np.float32(1 / factors[axis] if by_scale else n / o)
             half_pixel = method == "bilinear" and align_mode == 0
             samples[axis + 2] = _samples(n, o, step, align_corners, half_pixel)
         if method == "bilinear":
@@ -209,6 +222,12 @@ def interpolate(method: str, steps_by_scale: bool = True) -> Rule:
         return as_format(builder, x, data_format)
 
     return rule
+
+
+def _scaled(size: int, factor: float) -> int:
+    """Paddle multiplies in the precision that it saved the factor in: float64 from 3.3 on."""
+    single = np.float32(factor)
+    return int(size * (single if float(single) == factor else factor))
 
 
 def _samples(size: int, count: int, step: np.float32, corners: bool, half_pixel: bool) -> Array:

@@ -1,27 +1,28 @@
 """Non-maximum suppression: three hand-written kernels, each with a NumPy reference.
 
 `nms_select` suppresses within each class, `nms_limit` keeps each image's best, and `nms_pack`
-writes the rows. How many there are depends on the data, so the result is padded and counted.
+lines them up. How many there are depends on the data, so the result is padded and counted.
 """
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from importlib import resources
+from pathlib import Path
 from string import Template
 
 import numpy as np
 
 from fusescope.errors import LimitError, ShapeError
+from fusescope.frontends.composites.indexing import take
+from fusescope.frontends.composites.layers import apply
 from fusescope.frontends.models import Bounded
 from fusescope.ir.builder import Builder
 from fusescope.ir.calls import WrittenKernel
-from fusescope.ir.dtypes import FLOAT32, INT32, Array, DType, Shape
+from fusescope.ir.dtypes import FLOAT32, INT32, Array, Shape
 from fusescope.ir.graph import Node
 
 THREADS = 128
-MOST_SCORES = 2**31 // 8
-"""The kernels index with int, and a row of the result has six entries."""
+MOST_SCORES = 2**31 // 4 - THREADS
+"""The kernels index with int, and a box has four entries."""
 
 
 @dataclass(frozen=True)
@@ -80,49 +81,69 @@ def multiclass_nms(
     )
     if not settings.rows:
         rows, index = builder.full([0, 6], 0, bboxes.dtype), builder.full([0, 1], 0, INT32)
-        counts, total = builder.full([images], 0, INT32), builder.full([1], 0, INT32)
-    else:
-        wide = builder.cast(bboxes, FLOAT32), builder.cast(scores, FLOAT32)
-        rows, index, counts, total = _launch(builder, settings, *wide)
-    return Bounded(builder.cast(rows, bboxes.dtype), total), Bounded(index, total), counts
+        total = builder.constant(0, INT32)
+        return Bounded(rows, total), Bounded(index, total), builder.full([images], 0, INT32)
+
+    wide_boxes, wide_scores = builder.cast(bboxes, FLOAT32), builder.cast(scores, FLOAT32)
+    lists, blocks = (images, classes), images * classes
+    select = _kernel(nms_select, settings, (*lists, candidates), blocks)
+    (kept,) = builder.call(select, [wide_boxes, wide_scores])
+    (lengths,) = builder.call(_kernel(nms_limit, settings, lists, blocks), [wide_scores, kept])
+    pack = _kernel(nms_pack, settings, (settings.rows,), -(-settings.rows // THREADS))
+    rows, index = _rows(builder, bboxes, scores, *builder.call(pack, [kept, lengths]))
+    counts = builder.reduce("sum", lengths, [1])
+    total = builder.reduce("sum", counts, [0])
+    return Bounded(rows, total), Bounded(index, total), counts
 
 
 def _at_most(available: int, limit: int) -> int:
     return available if limit < 0 else min(available, limit)
 
 
-def _launch(builder: Builder, settings: Settings, boxes: Node, scores: Node) -> list[Node]:
-    def kernel(
-        reference: Callable[..., Sequence[Array]], blocks: int, *results: tuple[Shape, DType]
-    ) -> WrittenKernel:
-        name = reference.__name__
-        template = Template(resources.files(__package__).joinpath(f"{name}.cu").read_text())
-        constants = {key: _literal(value) for key, value in asdict(settings).items()}
-        return WrittenKernel(
-            op=name,
-            entry=name,
-            source=template.substitute(constants, threads=THREADS),
-            results=results,
-            reference=lambda *operands: reference(settings, *operands),
-            grid=(blocks, 1, 1),
-            block=(THREADS, 1, 1),
-            trusted=True,
-        )
+def _kernel(
+    reference: Callable[..., Array], settings: Settings, shape: Shape, blocks: int
+) -> WrittenKernel:
+    """The kernel is in the .cu file that has its reference's name."""
+    name = reference.__name__
+    template = Template(Path(__file__).with_name(f"{name}.cu").read_text())
+    constants = {key: _literal(value) for key, value in asdict(settings).items()}
+    return WrittenKernel(
+        op=name,
+        entry=name,
+        source=template.substitute(constants, threads=THREADS),
+        results=((shape, INT32),),
+        reference=lambda *operands: [reference(settings, *operands)],
+        grid=(blocks, 1, 1),
+        block=(THREADS, 1, 1),
+        trusted=True,
+    )
 
-    lists, rows = (settings.images, settings.classes), settings.rows
-    select = kernel(nms_select, math.prod(lists), ((*lists, settings.candidates), INT32))
-    (kept,) = builder.call(select, [boxes, scores])
-    (lengths,) = builder.call(kernel(nms_limit, math.prod(lists), (lists, INT32)), [scores, kept])
-    packed = ((rows, 6), FLOAT32), ((rows, 1), INT32), (lists[:1], INT32), ((1,), INT32)
-    pack = kernel(nms_pack, -(-rows // THREADS), *packed)
-    return builder.call(pack, [boxes, scores, kept, lengths])
+
+def _rows(builder: Builder, boxes: Node, scores: Node, places: Node) -> tuple[Node, Node]:
+    """Ordinary gathers fill the rows in, from each one's place among all the scores."""
+    _, classes, count = scores.shape
+    image = apply(builder, "floor_div", places, classes * count)
+    label = apply(builder, "mod", apply(builder, "floor_div", places, count), classes)
+    index = apply(
+        builder, "add", apply(builder, "mul", image, count), apply(builder, "mod", places, count)
+    )
+    columns = [
+        builder.reshape(builder.cast(label, boxes.dtype), [-1, 1]),
+        take(builder, builder.reshape(builder.cast(scores, boxes.dtype), [-1, 1]), places, 0),
+        take(builder, builder.reshape(boxes, [-1, 4]), index, 0),
+    ]
+    is_padding = builder.reshape(apply(builder, "lt", places, 0), [-1, 1])
+    rows = builder.elementwise(
+        "where", is_padding, builder.constant(-1, boxes.dtype), builder.concat(columns, 1)
+    )
+    return rows, builder.reshape(index, [-1, 1])
 
 
 def _literal(value: int | np.float32) -> str:
     return f"{value!s}f" if isinstance(value, np.float32) else str(value)
 
 
-def nms_select(settings: Settings, boxes: Array, scores: Array) -> list[Array]:
+def nms_select(settings: Settings, boxes: Array, scores: Array) -> Array:
     """For each image and class, the boxes that are kept, best first and then -1."""
     kept = np.full((settings.images, settings.classes, settings.candidates), -1, np.int32)
     for image, label in np.ndindex(*kept.shape[:2]):
@@ -138,7 +159,7 @@ def nms_select(settings: Settings, boxes: Array, scores: Array) -> list[Array]:
                 if settings.eta < 1 and threshold > 0.5:
                     threshold *= settings.eta
         kept[image, label, : len(chosen)] = chosen
-    return [kept]
+    return kept
 
 
 def _overlaps(box: Array, others: Array, settings: Settings) -> Array:
@@ -153,23 +174,20 @@ def _overlaps(box: Array, others: Array, settings: Settings) -> Array:
         return np.where(apart, 0, shared / (area(box) + area(others) - shared))
 
 
-def nms_limit(settings: Settings, scores: Array, kept: Array) -> list[Array]:
+def nms_limit(settings: Settings, scores: Array, kept: Array) -> Array:
     """How many of each class's boxes are among its image's best."""
     lengths = np.zeros(kept.shape[:2], np.int32)
     for image in range(settings.images):
         labels, places = np.nonzero(kept[image] >= 0)
         order = np.argsort(-scores[image, labels, kept[image, labels, places]], kind="stable")
         lengths[image] = np.bincount(labels[order[: settings.best]], minlength=settings.classes)
-    return [lengths]
+    return lengths
 
 
-def nms_pack(
-    settings: Settings, boxes: Array, scores: Array, kept: Array, lengths: Array
-) -> list[Array]:
-    images, labels, places = np.nonzero(np.arange(settings.candidates) < lengths[..., None])
-    chosen, total = kept[images, labels, places], len(images)
-    rows = np.full((settings.rows, 6), -1, boxes.dtype)
-    rows[:total] = np.column_stack([labels, scores[images, labels, chosen], boxes[images, chosen]])
-    index = np.full((settings.rows, 1), -1, np.int32)
-    index[:total, 0] = images * settings.boxes + chosen
-    return [rows, index, lengths.sum(axis=1, dtype=np.int32), np.array([total], np.int32)]
+def nms_pack(settings: Settings, kept: Array, lengths: Array) -> Array:
+    """For each row of the result, the place of its score in the flattened scores, or -1."""
+    images, labels, ranks = np.nonzero(np.arange(settings.candidates) < lengths[..., None])
+    places = np.full(settings.rows, -1, np.int32)
+    lists = images * settings.classes + labels
+    places[: len(lists)] = lists * settings.boxes + kept[images, labels, ranks]
+    return places
