@@ -172,3 +172,19 @@ def test_a_page_is_refused_where_it_cannot_be_written(tmp_path):
         compiled().to_html(tmp_path)
     with pytest.raises(fs.FusescopeError, match="Cannot write"):
         compiled().to_html(tmp_path / "file" / "page.html")
+
+
+def test_a_tuned_schedule_is_a_change_that_undo_takes_back(page, monkeypatch):
+    def tune(build, report):
+        schedule = {"softmax_0": {"vector": 2}}
+        return build.with_options(build.options.changed({"schedule": schedule})), {"changed": True}
+
+    monkeypatch.setattr(tasks, "tune", tune)
+    page.ask("start", job="tune")
+    for thread in threading.enumerate():
+        if thread.name == "fusescope job":
+            thread.join(120)
+    assert page.finished("tune") == {"status": "done", "result": {"changed": True}}
+    assert page.widget.program.kernels[0].schedule["vector"] == 2
+    page.ask("undo")
+    assert page.widget.program.kernels[0].schedule == compiled().kernels[0].schedule

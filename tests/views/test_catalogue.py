@@ -130,7 +130,7 @@ def test_the_recipe_keeps_scalars_and_containers():
         return parts["x"] * scale + parts["rest"][0]
 
     program = fs.compile(affine, {"x": fs.spec(8), "rest": (np.zeros(8, "int8"),)}, 2.5)
-    names = {"fs": fs, "affine": affine}
+    names = {"fs": fs, "np": np, "affine": affine}
     exec(recipe(program._build), names)
     assert names["program"].kernels[0].source == program.kernels[0].source
 
@@ -150,12 +150,26 @@ def test_without_cupy_the_compiled_views_say_what_to_install(monkeypatch):
     nvrtc.find_nvrtc.cache_clear()
     for key in ("resources/0", "ptx/0", "sass/0"):
         answer = view(compiled(), key)
-        assert answer["missing"] and "pip install" in answer["error"]
+        assert answer["finding"] is None and "pip install" in answer["error"]
 
 
 def test_a_compile_error_comes_with_its_line():
     program = compiled()
     broken = program.edit("softmax_0", f"\n\nnonsense\n{program.kernels[0].source}")
     answer = view(broken, "resources/0")
-    assert (answer["finding"]["line"], answer["missing"]) == (3, False)
+    assert answer["finding"]["line"] == 3
     assert view(broken, "original/0")["registers"] == program.kernels[0].inspect().registers
+
+
+def test_the_cpu_target_shows_no_figures_of_a_gpu():
+    program = compiled(target="cpu")
+    assert "Only a GPU target" in view(program, "resources/0")["error"]
+    assert view(program, "estimates") == {"kernels": [None], "total": None, "roofs": None}
+
+
+def test_a_library_call_has_every_view_that_needs_no_source():
+    program = compiled(lambda x: np.tanh(x @ x.T), matmul="library")
+    assert view(program, "overview")["kernels"][0]["library"]
+    assert view(program, "kernel/0")["source"] is None
+    assert view(program, "comparison/0")["count"] == 1
+    assert "cuBLAS" in view(program, "ptx/0")["error"]

@@ -11,6 +11,7 @@ from fusescope.interactive import downloads, tasks
 from fusescope.interactive.changes import CHANGES, EditsInTheWay
 from fusescope.interactive.jobs import Job, message_of
 from fusescope.interactive.page import page_html
+from fusescope.measure.progress import Reporter
 from fusescope.program import Program
 from fusescope.views import measurements, reprs
 from fusescope.views.catalogue import Catalogue
@@ -124,9 +125,21 @@ class Explorer(ExplorerWidget):
         jobs = self._now.jobs
         if name in jobs and jobs[name].is_running:
             return
-        jobs[name] = Job(functools.partial(tasks.TASKS[name], self._now.build), self._publish_jobs)
+        task = self._tune if name == "tune" else tasks.TASKS[name]
+        jobs[name] = Job(functools.partial(task, self._now.build), self._publish_jobs)
         self._publish_jobs()
         jobs[name].thread.start()
+
+    def _tune(self, build: Build, report: Reporter) -> dict[str, Any]:
+        """A faster schedule is a change like any other, and the job moves on with it."""
+        tuned, result = tasks.tune(build, report)
+        with self._guard:
+            report(1, 1, "Applying")  # raises if the user has cancelled, or changed the program
+            if tuned is not build:
+                job = self._now.jobs.pop("tune")
+                self._advance(tuned, "tune")
+                self._now.jobs["tune"] = job
+        return result
 
     def _publish(self) -> None:
         self._revision += 1

@@ -53,6 +53,15 @@ def _race(build: Build, report: Reporter) -> dict[str, Any]:
     return {name: {"original": original[name], "edited": edited[name]} for name in build.edits}
 
 
+def tune(build: Build, report: Reporter) -> tuple[Build, dict[str, Any]]:
+    """Unlike the other tasks, it may give a new build."""
+    from fusescope.measure import tune
+
+    tuned, table = tune.tune(build, progress=report)
+    rows = measurements.records(table)
+    return tuned, {"changed": tuned is not build, "rows": rows}
+
+
 def _half(report: Reporter, which: int) -> Reporter:
     return lambda done, total, text: report(which * total + done, 2 * total, text)
 

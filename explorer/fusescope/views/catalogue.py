@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from fusescope.build import Build
-from fusescope.errors import FusescopeError, MissingToolError
+from fusescope.errors import FusescopeError
 from fusescope.plan import Launch
 from fusescope.runtime import Finding
 from fusescope.views import code, diagram, measurements
@@ -23,9 +23,9 @@ def first_view(build: Build) -> dict[str, Any]:
 
 
 def refusal(error: FusescopeError) -> dict[str, Any]:
-    """`missing` tells a tool that is not installed from a fault of the program."""
+    """`finding` is set for a fault in a kernel, and not for a missing tool."""
     finding = next((asdict(each) for each in error.args if isinstance(each, Finding)), None)
-    return {"error": str(error), "missing": isinstance(error, MissingToolError), "finding": finding}
+    return {"error": str(error), "finding": finding}
 
 
 class Catalogue:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from fusescope import runtime
-from fusescope.errors import MissingToolError
+from fusescope.errors import MissingToolError, OptionError
 from fusescope.plan import Launch
 from fusescope.targets import Target
 from fusescope.views.highlight import highlighted
@@ -43,6 +43,8 @@ def folds(launch: Launch) -> list[dict[str, Any]]:
 
 def resources(launch: Launch, target: Target) -> dict[str, Any]:
     """What a real compile counts. Without nvdisasm, the instructions are unknown."""
+    if not target.is_gpu:
+        raise OptionError("Only a GPU target has registers and occupancy.")
     inspection = runtime.inspect(launch, target)
     names = ("architecture", "registers", "shared_bytes", "local_bytes", "occupancy")
     found = {name: getattr(inspection, name) for name in names}

@@ -2,6 +2,7 @@
 
 import functools
 import html
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from pygments.lexer import Lexer, RegexLexer
@@ -52,7 +53,8 @@ def _class_of(token: Any) -> str | None:
     return next((name for kind, name in _CLASSES if is_token_subtype(token, kind)), None)
 
 
-def highlighted(text: str, language: str) -> list[str]:
+@functools.lru_cache(maxsize=32)
+def highlighted(text: str, language: str) -> Sequence[str]:
     """Only a line feed ends a line, as for the steps' line numbers."""
     lines = [""]
     tokens = _LEXERS[language]().get_tokens_unprocessed(text.removesuffix("\n") + "\n")
@@ -62,4 +64,4 @@ def highlighted(text: str, language: str) -> list[str]:
             if k:
                 lines.append("")
             lines[-1] += f'<span class="{name}">{part}</span>' if name and part else part
-    return lines[:-1]
+    return tuple(lines[:-1])

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from fusescope.measure.check import Report
 
-PRODUCT_KINDS = ("matmul", "conv", "library")
+PRODUCT_KINDS = ("matmul", "convolution", "library")
 
 
 def estimates(plan: Plan) -> dict[str, Any]:

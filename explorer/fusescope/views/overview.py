@@ -1,5 +1,6 @@
 """What the explorer knows of a build before it asks for any code."""
 
+import functools
 import html
 import itertools
 import re
@@ -12,8 +13,10 @@ from fusescope.codegen.identifiers import identifier
 from fusescope.ir.dtypes import describe
 from fusescope.ir.graph import SOURCES, Graph, Node
 from fusescope.plan import Launch
+from fusescope.schedule.candidates import candidates
+from fusescope.schedule.matmul import SIDES
 from fusescope.schedule.settings import GPU_VECTORS
-from fusescope.targets import MAX_THREADS, TARGETS, WARP
+from fusescope.targets import TARGETS, WARP, Target
 from fusescope.views import diagram, wording
 from fusescope.views.drawing import colours_of
 from fusescope.views.highlight import highlighted
@@ -29,7 +32,7 @@ def overview(build: Build) -> dict[str, Any]:
     compilation, options = build.compilation, build.options
     graph, launches = compilation.graph, build.plan.launches
     homes = {name: k for k, launch in reversed(list(enumerate(launches))) for name in launch.nodes}
-    title, rows, places = _python(build) if build.capture.listings else _op_list(build)
+    title, rows, places = _listings(build) if build.capture.listings else _op_list(build)
     palette = colours_of(build)
     # Every node of every pass, in its last form.
     nodes = {node.name: (p.graph, node) for p in compilation.passes for node in p.graph.nodes}
@@ -45,8 +48,7 @@ def overview(build: Build) -> dict[str, Any]:
             "matmul": options.matmul or ("generated" if options.target.is_gpu else "library"),
         },
         "targets": list(dict.fromkeys([*TARGETS, options.target.name])),
-        "has_products": any(node.op in ("matmul", "convolution") for node in graph.nodes),
-        "ops": sum(node.op not in SOURCES for node in graph.nodes),
+        "has_products": any(node.op == "matmul" for node in graph.nodes),
         "bytes": sum(launch.bytes for launch in launches),
         "kernels": [_kernel(build, launch) for launch in launches],
         "nodes": [
@@ -80,7 +82,10 @@ def _kernel(build: Build, launch: Launch) -> dict[str, Any]:
         "edited": launch.edited,
         "steps": len(launch.steps),
         "schedule": dict(launch.schedule),
-        "choices": {name: _choices(build, name, now) for name, now in launch.schedule.items()},
+        "choices": {
+            name: _choices(launch.kind, build.options.target, name, now)
+            for name, now in launch.schedule.items()
+        },
         "overridden": list(build.options.schedule.get(launch.name, ())),
         "grid": launch.grid,
         "block": launch.block,
@@ -89,18 +94,18 @@ def _kernel(build: Build, launch: Launch) -> dict[str, Any]:
     }
 
 
-def _choices(build: Build, setting: str, now: Any) -> list[Any]:
+@functools.cache
+def _choices(kind: str, target: Target, setting: str, now: int) -> list[int]:
     """Values worth offering. The scheduler has the last word, and says why it refuses one."""
-    gpu = build.options.target.is_gpu
-    if isinstance(now, bool):
-        return [True, False]
-    if not isinstance(now, int) or (setting == "threads" and not gpu):
-        return [now]
-    if setting == "threads":
-        return sorted({now, *(WARP << k for k in range((MAX_THREADS // WARP).bit_length()))})
-    if setting == "vector" and gpu:
-        return sorted({now, *GPU_VECTORS})
-    return sorted({now // 4, now // 2, now, now * 2, now * 4} - {0})
+    tuned = [each[setting] for each in candidates(kind, target) if setting in each]
+    is_product = kind in ("matmul", "convolution")
+    usual = {
+        "tile_m": SIDES,
+        "tile_n": SIDES,
+        "threads": (WARP,) * (target.is_gpu and not is_product),
+        "vector": GPU_VECTORS if target.is_gpu else SIDES * is_product,
+    }
+    return sorted({now, *tuned, *usual.get(setting, ())})
 
 
 def _stages(build: Build) -> list[dict[str, Any]]:
@@ -130,8 +135,8 @@ def _all_nodes(build: Build) -> dict[str, Node]:
     return {node.name: node for each in passes for node in each.graph.nodes}
 
 
-def _python(build: Build) -> tuple[str, Rows, dict[str, int]]:
-    """The user's functions, and each node's row among them."""
+def _listings(build: Build) -> tuple[str, Rows, dict[str, int]]:
+    """The user's functions or the model's ops, and each node's row among them."""
     rows: Rows = []
     row_of: dict[tuple[str | None, int | None], int] = {}
     several = len({listing.file for listing in build.capture.listings}) > 1
@@ -147,11 +152,12 @@ def _python(build: Build) -> tuple[str, Rows, dict[str, int]]:
             row_of[listing.file, number] = len(rows)
             rows.append((number, line))
     origins = {name: (n.origin.file, n.origin.line) for name, n in _all_nodes(build).items()}
-    return "Python", rows, {name: row_of[at] for name, at in origins.items() if at in row_of}
+    title = "Python" if build.source.framework in ("numpy", "torch") else "Ops"
+    return title, rows, {name: row_of[at] for name, at in origins.items() if at in row_of}
 
 
 def _op_list(build: Build) -> tuple[str, Rows, dict[str, int]]:
-    """A row for each op of a model, or of a function whose text cannot be found."""
+    """A row for each op of a function whose text cannot be found."""
     graph = build.capture.graph
     rows: Rows = []
     row_of = {}

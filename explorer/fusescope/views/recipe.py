@@ -1,12 +1,13 @@
 """The Python that makes a build again."""
 
-import keyword
 from collections.abc import Mapping
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from fusescope.build import Build
+from fusescope.frontends.models import ModelSource
 from fusescope.options import Options
 from fusescope.plan import Launch
 from fusescope.targets import TARGETS
@@ -25,10 +26,14 @@ def recipe(build: Build) -> str:
 
 
 def _source(build: Build) -> str:
-    if (path := getattr(build.source, "path", None)) is not None:
-        return repr(str(path))
-    name = build.source.name
-    return name if name.isidentifier() and not keyword.iskeyword(name) else "function"
+    """A model's file or a function's name. A module or a lambda gets a word that stands for it."""
+    if isinstance(build.source, ModelSource):
+        file = build.source.model.file
+        return "model" if " " in file and "." not in file else repr(file)
+    function = getattr(build.source, "function", None)
+    if not isinstance(function, FunctionType):
+        return "model" if build.source.framework == "torch" else "function"
+    return function.__name__ if function.__name__.isidentifier() else "function"
 
 
 def _example(value: Any) -> str:
@@ -40,6 +45,8 @@ def _example(value: Any) -> str:
         return f"({', '.join(map(_example, value))}{',' * (len(value) == 1)})"
     if type(value).__module__.partition(".")[0] == "torch" and hasattr(value, "shape"):
         return f"torch.empty({tuple(value.shape)}, dtype={value.dtype}, device='meta')"
+    if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and 0 < value.size <= 8:
+        return f"np.array({value.tolist()}, {value.dtype.name!r})"  # a model may take a shape
     if hasattr(value, "shape") and hasattr(value, "dtype") and not isinstance(value, np.generic):
         return f"fs.spec({tuple(value.shape)}, {value.dtype.name!r})"
     return repr(value)

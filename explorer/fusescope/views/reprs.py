@@ -1,5 +1,6 @@
 """Programs, kernels and graphs as HTML without scripts, for notebooks in which no widget runs."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from html import escape
 
@@ -16,6 +17,8 @@ from fusescope.views.layout import lay_out
 from fusescope.views.svg import FONT, svg
 
 KERNELS_SHOWN = 8
+LINES_SHOWN = 1000
+"""The HTML is saved in the notebook, so no further kernel is added past this."""
 
 # Styles are inline, because static viewers drop style sheets.
 _INKS = {
@@ -38,12 +41,14 @@ def program_html(build: Build) -> str:
 def program_with(build: Build, picture: str) -> str:
     plan, palette = build.plan, colours_of(build)
     moved = wording.size(sum(launch.bytes for launch in plan.launches))
+    lines = itertools.accumulate((each.source or "").count("\n") for each in plan.launches)
+    shown = min(KERNELS_SHOWN, 1 + sum(total < LINES_SHOWN for total in lines))
     kernels = [
         f"<details{' open' * (k == 0)}><summary>{_headline(launch)}</summary>"
         f"{_code(launch, palette)}</details>"
-        for k, launch in enumerate(plan.launches[:KERNELS_SHOWN])
+        for k, launch in enumerate(plan.launches[:shown])
     ]
-    if (more := len(plan.launches) - KERNELS_SHOWN) > 0:
+    if (more := len(plan.launches) - shown) > 0:
         kernels.append(f"<p>…and {more:,} more in <code>.kernels</code>.</p>")
     return (
         f"<div><p><strong>{escape(plan.name)}</strong>: "

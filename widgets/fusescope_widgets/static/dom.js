@@ -78,7 +78,9 @@ export function iconButton(name, label, onclick, attributes = {}) {
 // `choices` holds values, or pairs of a value and its label.
 export function select(label, choices, current, onchange, attributes = {}) {
   const pairs = choices.map((choice) => (Array.isArray(choice) ? choice : [choice, choice]));
-  const options = pairs.map(([value, text]) => h("option", { selected: value === current }, text));
+  const options = pairs.map(([value, text]) =>
+    h("option", { selected: value === current }, String(text)),
+  );
   const changed = (event) => onchange(pairs[event.target.selectedIndex][0]);
   return h(
     "select",

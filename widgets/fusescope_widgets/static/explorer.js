@@ -37,11 +37,7 @@ export class Explorer {
     this.body = h(".fs-body", { role: "tabpanel" });
     this.element = h(
       ".fs-root",
-      {
-        tabindex: -1,
-        "data-lm-suppress-shortcuts": true,
-        onkeydown: (event) => this.#press(event),
-      },
+      { tabindex: -1, onkeydown: (event) => this.#press(event) },
       title,
       h(".fs-bar.fs-navigation", {}, this.tabList, figures),
       kernel,
@@ -107,7 +103,8 @@ export class Explorer {
   }
 
   #press(event) {
-    // The notebook would take Enter, the arrows and most letters as its own commands.
+    // The notebook would take Enter, the arrows and most letters as its own commands. It still saves.
+    if (event.key === "s" && (event.ctrlKey || event.metaKey)) return;
     event.stopPropagation();
     if (event.defaultPrevented || event.altKey) return;
     const typing = event.target.matches("textarea, input:not([type=range])");

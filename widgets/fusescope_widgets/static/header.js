@@ -104,7 +104,9 @@ export function kernelBar(session) {
         select("Kernel", names, kernel, (chosen) => session.set({ kernel: chosen, step: null }), {
           class: "fs-mono",
         }),
-        Object.keys(launch.schedule).map((name) => setting(session, name)),
+        Object.keys(launch.schedule).map(
+          (name) => launch.choices[name].length > 1 && setting(session, name),
+        ),
       ];
     });
     const now = launch.library ? null : session.view(`resources/${kernel}`);
@@ -119,28 +121,21 @@ export function kernelBar(session) {
 
 function setting(session, name) {
   const { launch, live } = session;
-  const choices = launch.choices[name];
   const change = (value) => session.ask("schedule", { kernel: launch.name, name, value });
-  const reset = launch.overridden.includes(name) ? [[null, "auto"]] : [];
-  const named = choices.map((value) => [
-    value,
-    Array.isArray(value) ? value.join("×") : String(value),
-  ]);
-  const current = choices.find(
-    (value) => JSON.stringify(value) === JSON.stringify(launch.schedule[name]),
-  );
+  const choices = [
+    ...(launch.overridden.includes(name) ? [[null, "auto"]] : []),
+    ...launch.choices[name],
+  ];
   const label = name.replaceAll("_", " ");
-  return labelled(label, select(label, [...reset, ...named], current, change, { disabled: !live }));
+  return labelled(
+    label,
+    select(label, choices, launch.schedule[name], change, { disabled: !live }),
+  );
 }
 
 function resourceFigures(now, before) {
   if (!now) return "Compiling…";
-  if (now.error)
-    return h(
-      "span",
-      { title: now.error },
-      now.missing ? `No register count. ${now.error}` : now.error,
-    );
+  if (now.error) return h("span", { title: now.error }, now.error);
   const title = `From NVRTC's compile for sm_${now.architecture}`;
   return [
     h(

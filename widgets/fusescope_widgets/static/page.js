@@ -5,7 +5,6 @@ import { Explorer } from "./explorer.js";
 const saved = JSON.parse(document.getElementById("state").textContent);
 const absent = {
   error: "This page does not hold that. Open the program in a notebook to see it.",
-  missing: true,
 };
 const connection = { live: false, state: () => saved, jobs: () => ({}), send: async () => absent };
 document.body.append(new Explorer(connection).element);

@@ -1,6 +1,7 @@
 // Walks through the steps of each kernel, and on to the next kernel.
 
 import { fill, h, icon, iconButton } from "./dom.js";
+import { counted } from "./format.js";
 
 const MILLISECONDS_PER_STEP = 1100;
 
@@ -53,7 +54,7 @@ export class Stepper {
     const steps = launch?.steps ?? 0;
     this.slider.max = steps;
     this.slider.value = (step ?? -1) + 1;
-    this.count.textContent = step == null ? `${steps} steps` : `${step + 1} of ${steps}`;
+    this.count.textContent = step == null ? counted(steps, "step") : `${step + 1} of ${steps}`;
     this.slider.setAttribute("aria-valuetext", this.count.textContent);
   }
 

@@ -258,7 +258,7 @@ export class EditTab {
       check?.rows
         .filter((each) => !each.ok && each.wrong != null)
         .map((each) => h("p", {}, `${each.output}: ${each.note}`)),
-      now?.missing
+      now?.error && !now.finding
         ? h("p.fs-note", {}, now.error)
         : table(
             ["", ["Original", "fs-right"], ["Yours", "fs-right"]],

@@ -138,8 +138,9 @@ export class ExploreTab {
       () => ({ lines: kernelLines(session, view), folds: view.folds }),
       "Loading…",
     );
-    const changes = session.state.before && session.view(`difference/${kernel}`)?.rows;
-    const added = new Set(changes?.filter((row) => row?.[0] === "+").map((row) => row[1]));
+    const changes =
+      session.state.before && !launch.library && session.view(`difference/${kernel}`)?.rows;
+    const added = new Set((changes || []).filter((row) => row?.[0] === "+").map((row) => row[1]));
     this.cuda.mark("fs-changed", (line) => added.has(line.number));
 
     for (const name of ASSEMBLY.filter((each) => session.panes.has(each))) {

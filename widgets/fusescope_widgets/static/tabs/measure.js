@@ -69,7 +69,8 @@ export class MeasureTab {
     );
     this.roofline.show([estimates, status], () => estimates && this.#roofline(timed, estimates));
     this.errors.show([program, jobs.check?.status], () => this.#errors(checked));
-    this.tuning.show([program, jobs.tune?.status], () => this.#tuning(tuned));
+    const abilities = session.view("abilities");
+    this.tuning.show([program, jobs.tune?.status, abilities], () => this.#tuning(tuned, abilities));
   }
 
   // Before a run, the counted and estimated columns are already known.
@@ -112,7 +113,7 @@ export class MeasureTab {
           right("Moved"),
           [timed ? `Measured on the ${timed.on_gpu ? "GPU" : "CPU"}` : "Measured", "fs-wide"],
           right("Speedup"),
-          [`Estimated for ${program.options.target}`, "fs-wide"],
+          [estimates.roofs ? `Estimated for ${program.options.target}` : "Estimated", "fs-wide"],
         ],
         rows.map((row) => [
           h("b", {}, row.variant),
@@ -167,7 +168,7 @@ export class MeasureTab {
       "Local",
       "Shared",
       measured,
-      `Estimated, ${session.program.options.target}`,
+      estimates.roofs ? `Estimated, ${session.program.options.target}` : "Estimated",
     ];
     const left = kernels.length - resources.length;
     return [
@@ -236,13 +237,53 @@ export class MeasureTab {
     ];
   }
 
-  #tuning(tuned) {
-    if (!tuned)
+  #tuning(tuned, abilities) {
+    const { session } = this;
+    const { target } = session.program.options;
+    if (!tuned) {
+      const toCpu = () => session.ask("option", { name: "target", value: "cpu" });
+      const stuck = abilities?.on_gpu === false && target !== "cpu";
       return h(
         "p.fs-note",
         {},
-        "Times other schedules for each kernel on this machine, and keeps the quickest that is right.",
+        "Times other schedules for each kernel, and keeps the quickest that is right. ",
+        stuck && [
+          `Tuning for ${target} needs a GPU. `,
+          button("Target this CPU instead", toCpu, { class: "fs-link" }),
+        ],
       );
-    return h("p", {}, tuned.summary);
+    }
+    const settings = (row) =>
+      JSON.stringify(row.settings)
+        .replace(/^{|}$|"/g, "")
+        .replaceAll(":", "=")
+        .replaceAll(",", ", ") || "as it was";
+    const row = (each) => [
+      h("code", {}, each.kernel),
+      settings(each),
+      duration(each.median_ms),
+      times(each.speedup),
+      [each.chosen && h("b", {}, "✓ chosen "), each.note],
+    ];
+    return [
+      h(
+        "p",
+        {},
+        tuned.changed
+          ? "A quicker schedule is now in place. Undo takes it back."
+          : "Nothing was clearly quicker, so the schedule stays.",
+      ),
+      tuned.rows.length > 0 &&
+        table(
+          [
+            "",
+            ["Settings", "fs-wraps"],
+            right(`Measured on ${tuned.rows[0].device}`),
+            right("Speedup"),
+            ["", "fs-wraps"],
+          ],
+          tuned.rows.map(row),
+        ),
+    ];
   }
 }

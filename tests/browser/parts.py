@@ -1,0 +1,68 @@
+"""Ways to the parts of an explorer."""
+
+import re
+from pathlib import Path
+
+
+def press(root, name):
+    root.get_by_role("button", name=name, exact=True).click()
+
+
+def open_tab(root, name):
+    root.get_by_role("tab", name=name).click()
+
+
+def choose(root, label, option):
+    root.get_by_label(label, exact=True).select_option(label=option)
+
+
+def pane(root, name):
+    return root.locator(f"[data-pane={name}]")
+
+
+def line(root, name, text):
+    return pane(root, name).locator(".fs-line", has_text=text).first
+
+
+def lit(root, name):
+    return pane(root, name).locator("g.fs-lit" if name == "graph" else ".fs-line.fs-lit")
+
+
+def box(root, name):
+    return root.locator("[data-box]", has_text=re.compile(f"^{re.escape(name)} = ")).first
+
+
+def caption(root):
+    return root.locator(".fs-caption")
+
+
+def totals(root):
+    return root.locator(".fs-totals")
+
+
+def edge_between(root, producer, consumer):
+    """Puts the pointer on the edge between two ops that are drawn one above the other."""
+    top, bottom = (box(root, name).locator("rect").bounding_box() for name in (producer, consumer))
+    x = (top["x"] + top["width"] / 2 + bottom["x"] + bottom["width"] / 2) / 2
+    root.page.mouse.move(x, (top["y"] + top["height"] + bottom["y"]) / 2)
+
+
+def is_in_view(element):
+    """Whether it lies in the visible part of its pane."""
+    return element.evaluate(
+        """element => {
+            const own = element.getBoundingClientRect();
+            const port = element.closest(".fs-scroll").getBoundingClientRect();
+            return own.top >= port.top - 1 && own.bottom <= port.bottom + 1;
+        }"""
+    )
+
+
+def downloaded(root, name):
+    with root.page.expect_download() as download:
+        press(root, name)
+    return Path(download.value.path())
+
+
+def clipboard(root):
+    return root.page.evaluate("navigator.clipboard.readText()")

@@ -1,0 +1,114 @@
+"""Downloads, static views and the offline page."""
+
+import csv
+import re
+import zipfile
+from xml.etree import ElementTree
+
+import pytest
+from playwright.sync_api import expect
+
+from browser.lab import watch_for_errors
+from browser.parts import (
+    box,
+    caption,
+    choose,
+    clipboard,
+    downloaded,
+    line,
+    lit,
+    open_tab,
+    pane,
+    press,
+    totals,
+)
+from fusescope.export import FORMATS
+from views.programs import MARKUP, chain, compiled, hostile
+
+
+@pytest.fixture
+def offline(browser, tmp_path):
+    """Opens a program's page with the network blocked. It may ask for nothing but itself."""
+    page = browser.new_page(offline=True, viewport={"width": 1200, "height": 800})
+    errors, requests = watch_for_errors(page), []
+    page.on("request", lambda request: requests.append(request.url))
+    path = tmp_path / "new" / "page.html"
+
+    def show(program):
+        page.goto(program.to_html(path).as_uri())
+        return page.locator(".fs-root")
+
+    yield show
+    page.close()
+    assert not errors and requests == [path.as_uri()]
+
+
+def test_everything_downloads(explore):
+    root, source = explore(), compiled().kernels[0].source
+    press(root, "Time it")
+    expect(totals(root)).to_contain_text(re.compile("on the [CG]PU"))
+    open_tab(root, "Export")
+    press(root, "Copy the kernel")
+    assert clipboard(root) == source == downloaded(root, "softmax_0.cu").read_text()
+    for format in FORMATS:
+        with zipfile.ZipFile(downloaded(root, f"softmax-{format}.zip")) as archive:
+            assert any(b"expf(sub)" in archive.read(name) for name in archive.namelist())
+    assert "e = exp(sub)" in ElementTree.parse(downloaded(root, "softmax.svg")).getroot().itertext()
+    rows = list(csv.DictReader(downloaded(root, "softmax-timings.csv").read_text().splitlines()))
+    assert [(row["variant"], row["launches"]) for row in rows[:2]] == [
+        ("fused", "1"),
+        ("unfused", "5"),
+    ]
+    assert downloaded(root, "softmax.html").read_text().startswith("<!doctype html>")
+
+
+def test_the_notebook_saves_a_static_view_of_the_widget(explore, notebook):
+    explore()
+    saved = notebook.page.evaluate("jupyterapp.shell.currentWidget.model.toJSON()")
+    html = "".join(saved["cells"][0]["outputs"][0]["data"]["text/html"])
+    assert "<svg" in html and "expf" in html and "<script" not in html
+
+
+def test_programs_graphs_kernels_and_reports_have_rich_reprs(notebook):
+    notebook.run("p = compiled()\ndisplay(p, p.graph, p.kernels[0], p.check())")
+    outputs = notebook.page.locator(".jp-OutputArea-output.jp-RenderedHTML")
+    expect(outputs).to_contain_text(["1 kernel for h100", "e = exp(sub)", "expf(sub)", "passed"])
+
+
+def test_the_offline_page_links_and_steps(offline):
+    root = offline(compiled(cuts=["sub"]))
+    press(root, "SASS")
+    box(root, "e").click()
+    expect(lit(root, "cuda").filter(has_text="expf(")).to_be_visible()
+    expect(lit(root, "sass").filter(has_text="MUFU.EX2").first).to_be_attached()
+    expect(lit(root, "source")).to_contain_text(["np.exp"])
+    root.page.keyboard.press("ArrowRight")
+    expect(caption(root)).to_contain_text("Signature")
+    choose(root, "Stage", "As imported (6)")
+    expect(root.locator("[data-frame]")).to_have_count(0)
+    expect(root.get_by_label("Target")).to_be_disabled()
+    tabs = {"Steps": "Load sub", "Compare": "store removed", "Fusion": "sub is cut"}
+    for name, text in (tabs | {"Measure": "≈", "Export": "softmax_1.cu"}).items():
+        open_tab(root, name)
+        expect(root).to_contain_text(text)
+        expect(root).not_to_contain_text("does not hold")
+
+
+def test_a_large_page_holds_every_kernel_and_says_what_it_lacks(offline, monkeypatch):
+    monkeypatch.setattr("fusescope.interactive.page.DETAILED_KERNELS", 1)
+    monkeypatch.setattr("fusescope.interactive.page.OPENED_KERNELS", 2)
+    root = offline(chain(200))
+    choose(root, "Kernel", "layers_1")
+    expect(root.locator("[data-frame]")).to_have_text("layers_1")
+    choose(root, "Kernel", "layers_30")
+    expect(line(root, "cuda", "layers_30(")).to_be_visible()
+    expect(root.locator("[data-box].fs-selected")).to_contain_text("layers_30")
+    press(root, "PTX")
+    expect(pane(root, "ptx")).to_contain_text("does not hold")
+
+
+def test_names_stay_text_on_the_page(offline):
+    root = offline(hostile(listings=False))
+    expect(root.page).to_have_title(f"{MARKUP} · fusescope")
+    expect(pane(root, "source")).to_contain_text(MARKUP)
+    expect(root.page.locator("img")).to_have_count(0)
