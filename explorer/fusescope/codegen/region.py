@@ -14,7 +14,7 @@ from fusescope.codegen.statements import Let, Loop, Statement, Tag, Traffic, Ver
 from fusescope.codegen.writer import Writer, guarded
 from fusescope.fusion.dataflow import Store, Value, needed
 from fusescope.ir.access import Lookup
-from fusescope.ir.dtypes import is_half
+from fusescope.ir.dtypes import BOOL, is_half
 from fusescope.ir.graph import Node
 from fusescope.ir.index import (
     Expr,
@@ -30,6 +30,8 @@ from fusescope.ir.index import (
 from fusescope.ir.ops import ELEMENTWISE
 from fusescope.plan import ALIGNMENT, Access
 from fusescope.schedule.vectors import LANE, vector_base
+
+LONGEST_TEST = 48
 
 
 class Register(NamedTuple):
@@ -71,6 +73,7 @@ class Keep:
     values: Collection[Value] = ()
     scope: list[Statement] = field(default_factory=list)
     trips: int = 1
+    nested: bool = True  # the region's own statements will stand in an inner scope
     part: str = ""  # tells apart the names of two regions that keep the same values
 
 
@@ -94,6 +97,7 @@ class Region:
         self._stores: list[Statement] = []
         self._loop_tag: Tag | None = None
         self._in_arrays: set[Value] = set()
+        self._tests: dict[Guard, str] = {}
 
     def emit(self, roots: Iterable[Value], stores: Sequence[Store] = ()) -> None:
         """Computes `roots` and the values of `stores`. Call `store` for each of those next."""
@@ -173,6 +177,17 @@ class Region:
             LANE in expr.variables for expr in expressions
         )
 
+    def _test(self, tag: Tag, guard: Guard, varies: bool) -> str:
+        """The guard as an expression. A long one gets a name, and a line for each condition."""
+        text = spelling.condition(guard)
+        if len(text) <= LONGEST_TEST:
+            return text
+        if guard not in self._tests:
+            self._tests[guard] = name = self.writer.fresh("inside")
+            lines = " &&\n    ".join(spelling.condition((each,)) for each in guard)
+            self._place(varies).append(Let(tag, "bool", name, lines))
+        return self._tests[guard]
+
     # Registers
 
     def _place(self, varies: bool) -> list[Statement]:
@@ -195,8 +210,9 @@ class Region:
     def _define(
         self, tag: Tag, value: Value, text: str, varies: bool, traffic: Traffic | None = None
     ) -> Register:
-        name = self.writer.name_of(value, part=self.keep.part * (value in self.keep.values))
-        if value in self.keep.values or (varies and value in self._in_arrays):
+        name = self.writer.name_of(value, part=self.keep.part if value in self.keep.values else "")
+        outlives = value in self.keep.values and (varies or self.keep.nested)
+        if outlives or (varies and value in self._in_arrays):
             register = self._array(tag, value, name, varies, zeroed=False)
             self._place(varies).append(Verbatim(tag, f"{register.text} = {text};", traffic))
             return register
@@ -329,8 +345,11 @@ class Region:
             self._shared += guarded(tag, guard, [Verbatim(tag, call, traffic)])
             return register
         text = spelling.from_memory(element, node.dtype)
+        if node.dtype == BOOL and not writer.gpu:  # g++ vectorises no loop that loads a bool
+            text = f"*reinterpret_cast<const unsigned char*>(&{element}) != 0"
         if guard:
-            text = f"{spelling.condition(guard)} ? {text} : {spelling.literal(0, node.dtype)}"
+            test = self._test(tag, guard, self._varies(value.needs, guard))
+            text = f"{test} ? {text} : {spelling.literal(0, node.dtype)}"
         return self._define(tag, value, text, varies, traffic)
 
     def _stores_vector(self, store: Store) -> bool:

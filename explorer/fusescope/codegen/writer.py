@@ -127,7 +127,8 @@ def thread_index(threads: int) -> Expr:
 
 def define(body: list[Statement], tag: Tag, name: str, expr: Expr) -> Expr:
     """Names an index. What is known of its range and alignment stays known."""
-    if not expr.terms:
+    # CUDA's own indices are unsigned, so even a lone one gets an int of its own.
+    if not expr.terms or (isinstance(expr.atom, Variable) and "." not in expr.atom.name):
         return expr
     body.append(Let(tag, spelling.index_type(expr.high), name, spelling.index(expr), optional=True))
     return of_atom(Variable(name, expr.low, expr.high, expr.multiple))

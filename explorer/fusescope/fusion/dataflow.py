@@ -22,7 +22,7 @@ from fusescope.ir.access import (
 )
 from fusescope.ir.dtypes import FLOAT32, is_half
 from fusescope.ir.graph import REDUCTIONS, SCANS, SELECTIONS, VIEWS, Graph, Node
-from fusescope.ir.index import ZERO, Expr, Guard, flatten, unflatten
+from fusescope.ir.index import ZERO, Expr, Guard, both, flatten, unflatten
 
 Kind = Literal["load", "literal", "iota", "op", "select", "lookup", "reduce", "scan", "product"]
 
@@ -195,7 +195,7 @@ class _Lowering:
             return self._finish(Value("select", node))
         by_position = dict(zip(sorted(position for position, _ in live), operands, strict=True))
         ordered = tuple(by_position[position] for position, _ in live)
-        if len(ordered) == 1:
+        if len(ordered) == 1 or _pads_itself(ordered, live[0][1].guard):
             return ordered[0]
         choices = tuple(branch.guard for _, branch in live[:-1])
         return self._finish(Value("select", node, ordered, choices=choices))
@@ -219,6 +219,13 @@ class _Lowering:
         position = self.graph.position[(ranked_as or value.node).name]
         value.rank = (max([position, *(need.rank[0] for need in value.needs)]), self.count)
         return value
+
+
+def _pads_itself(choices: tuple[Value, ...], guard: Guard) -> bool:
+    """A load gives zero where its guard fails, so choosing between it and zero changes nothing."""
+    load, other, *more = choices
+    zero = other.kind == "literal" and not any(other.node.attrs["value"].tobytes())
+    return zero and not more and load.kind == "load" and both(load.guard, guard) == load.guard
 
 
 def emits_nothing(graph: Graph, node: Node) -> bool:

@@ -192,7 +192,7 @@ def _operand(
         ):
             vector, at_once = width, width * dtype.itemsize
     plain = value.kind == "load" and value.node.dtype == dtype and name in value.offset.variables
-    is_copied = plain and at_once == ALIGNMENT and target.architecture >= 80
+    is_copied = plain and not value.guard and at_once == ALIGNMENT and target.architecture >= 80
     # TF32 fragments read four lines of eight cells from a tile whose lines are the depth.
     twice = engine == "tensor_cores" and dtype == FLOAT32 and not along_depth
     padding = ALIGNMENT // dtype.itemsize * (2 if twice else 1)

@@ -9,7 +9,14 @@ from fusescope.ir.access import COLUMN, ROW
 from fusescope.ir.layout import mostly_across_rows
 from fusescope.plan import ALIGNMENT
 from fusescope.schedule.elementwise import CPU_BLOCK
-from fusescope.schedule.settings import GPU_VECTORS, Request, Schedule, ceil_div, next_power_of_two
+from fusescope.schedule.settings import (
+    CPU_STACK_BYTES,
+    GPU_VECTORS,
+    Request,
+    Schedule,
+    ceil_div,
+    next_power_of_two,
+)
 from fusescope.schedule.sweeps import Sweep, lifetimes, sweeps_of
 from fusescope.schedule.vectors import best_width, cpu_lanes, major, straight_run
 from fusescope.targets import MAX_THREADS, WARP
@@ -21,7 +28,6 @@ SHORTEST_PEELED = 512
 MAX_UNROLLED_TRIPS = 16
 REGISTER_FILE = 1 << 16
 CPU_LANES = 32
-CPU_KEPT_BYTES = 256 * 1024
 WORTH_KEEPING = 8
 """On the CPU a row stays in the cache, so only values that cost this many instructions are kept."""
 
@@ -180,7 +186,7 @@ def _cpu_along(flow: Dataflow, request: Request, sweeps: list[Sweep]) -> RowSche
     for value in sorted(lifetimes(sweeps), key=lambda value: value.rank):
         repeated = needed([value], kept | {v for v in flow.values if COLUMN not in v.variables})
         costly = sum(instructions_of(v.node) for v in repeated if v.kind == "op") >= WORTH_KEEPING
-        if costly and _registers([*kept, value]) * 4 * trips * vector <= CPU_KEPT_BYTES:
+        if costly and _registers([*kept, value]) * 4 * trips * vector <= CPU_STACK_BYTES:
             kept.add(value)
     return RowSchedule(
         _kind(flow, across=False),
@@ -201,7 +207,7 @@ def _cpu_across(flow: Dataflow, request: Request, sweeps: list[Sweep]) -> RowSch
     rows = flow.domain.rows
     # Each value that is the same for a whole row becomes an array on the stack.
     arrays = _registers(value for value in flow.values if COLUMN not in value.variables)
-    most = max(8, min(1024, CPU_KEPT_BYTES // (32 * max(1, arrays))))
+    most = max(8, min(1024, CPU_STACK_BYTES // (32 * max(1, arrays))))
     vector = request.vector(cpu_lanes(flow.accesses, ROW, rows, most), most=most)
     return RowSchedule(
         _kind(flow, across=True),

@@ -10,6 +10,8 @@ from fusescope.targets import MAX_GRID, MAX_THREADS, WARP, Target
 
 GPU_VECTORS = (1, 2, 4, 8, 16)
 MAX_CPU_LANES = 1 << 16
+CPU_STACK_BYTES = 256 * 1024
+"""What a CPU kernel may keep in arrays. It fits the smallest thread stack and the L2 cache."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from fusescope.fusion.dataflow import Dataflow, Value
 from fusescope.ir.dtypes import accumulator_of
 from fusescope.ir.layout import Run, run_of
 from fusescope.plan import ALIGNMENT
-from fusescope.schedule.settings import Request, Schedule, ceil_div
+from fusescope.schedule.settings import CPU_STACK_BYTES, Request, Schedule, ceil_div
 from fusescope.schedule.vectors import major, straight_run
 from fusescope.targets import MAX_STATIC_SHARED_BYTES
 
@@ -62,13 +62,13 @@ def _tiled(size: int, run: Run, width: int, loads: list[Value], request: Request
         vector = request.vector(math.gcd(natural, width, run.extent), (width, run.extent), most=8)
         tile = 64 if vector == 8 else 32
     else:
-        tile = vector = request.vector(64, most=64)
+        tile = vector = request.vector(128, most=128)
         if tile == 1:
             raise request.refuse("vector", "it is also the side of the tile")
     staged, shared = [], 0
     for load in loads:
         shared += tile * (tile + 1) * accumulator_of(load.node.dtype).itemsize
-        if shared <= MAX_STATIC_SHARED_BYTES:
+        if shared <= (MAX_STATIC_SHARED_BYTES if request.target.is_gpu else CPU_STACK_BYTES):
             staged.append(load)
     tiles = ceil_div(run.extent, tile) * ceil_div(width, tile)
     blocks = size // (run.extent * width) * tiles

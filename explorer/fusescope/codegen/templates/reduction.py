@@ -41,7 +41,7 @@ class _Reduction:
         outside = [v for v in self.writer.flow.values if v not in values]
         later = {need for value in outside for need in value.needs}
         later.update(root for each in self.schedule.sweeps for root in each.roots)
-        keep = Keep(later if rows.lanes.count > 1 else (), rows.body)
+        keep = Keep(later, rows.body, nested=False)
         region = Region(self.writer, {ROW: rows.row}, rows.lanes, self.known, keep, rows.guard)
         region.emit(values, sweep.row_stores)
         for store in sweep.row_stores:
