@@ -275,7 +275,7 @@ class Generator:
             return f"{{new}} = {name}.copy(); np.add.at({{new}}, {place}, {values})"
 
     def matmul(self, name, x):
-        if x.ndim and x.shape[-1] < 70 and adds_exactly(x * 3, -1):
+        if x.ndim and x.shape[-1] < 70 and adds_exactly(x, -1) and adds_exactly(x * 3, -1):
             shape = (x.shape[-1], self.pick(1, 3, 8, 20))
             weights = self.new_input(shape, x.dtype.name, 1, 4)
             # Adding zero hides whether a sum of negative zeros kept its sign.
