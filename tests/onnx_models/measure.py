@@ -49,12 +49,12 @@ def peak_megabytes():
 def measure(name, path):
     inputs = sentences() if name == MINILM else image(path)
     with tempfile.TemporaryDirectory() as os.environ["FUSESCOPE_CACHE_DIR"]:
-        before, start = peak_megabytes(), clocks()
+        start = clocks()
         program = fs.compile(path, inputs, target="cpu")
         launches = len([kernel.source for kernel in program.kernels])
         to_source = clocks() - start
         result = program(inputs)
-        to_result, memory = clocks() - start, peak_megabytes() - before
+        to_result, memory = clocks() - start, peak_megabytes()
     if name == MINILM:
         [expected] = ReferenceEvaluator(str(path)).run(None, inputs)
     else:
@@ -75,7 +75,7 @@ def path_of(name):
 
 
 if __name__ == "__main__":
-    print("| Model | Launches | To source, s | To first result, s | Memory, MB | Error |")
+    print("| Model | Launches | To source, s | To first result, s | Peak memory, MB | Error |")
     print("|---|--:|--:|--:|--:|--:|")
     spawn = multiprocessing.get_context("spawn")
     for name in sys.argv[1:] or [MINILM, *sorted(path.stem for path in LIGHT.glob("*.onnx"))]:

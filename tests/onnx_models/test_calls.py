@@ -75,6 +75,15 @@ def test_shapes_computed_in_the_graph_leave_no_nodes():
     assert [node.op for node in fs.compile(model, X).passes[0].graph.nodes] == ["input", "reshape"]
 
 
+def test_opset_9_counts_with_the_nonzeros_of_ones():
+    model = parse(
+        """g (float[n] x) => (y) {
+            n = Shape(x)  ones = ConstantOfShape<value = int64[1] {1}>(n)  y = NonZero(ones) }""",
+        opset=9,
+    )
+    np.testing.assert_array_equal(meaning(fs.compile(model, Y)), [[0, 1, 2]])
+
+
 BRANCHES = """y = If(condition) <then_branch = yes () => (a) { a = Neg(x) },
                                  else_branch = no () => (b) { b = Abs(x) }>"""
 

@@ -122,6 +122,17 @@ def test_grouped_transposed_convolution_matches_pytorch():
     assert_gives(one_op("ConvTranspose", IMAGE, weight, bias, **settings), expected)
 
 
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+def test_grid_sample_matches_pytorch(mode, padding, align_corners):
+    grid = random(2, 3, 5, 2) * 2
+    settings = {"mode": mode, "padding_mode": padding, "align_corners": align_corners}
+    expected = functional.grid_sample(torch.tensor(IMAGE), torch.tensor(grid), **settings)
+    settings["mode"] = mode.removeprefix("bi")
+    assert_gives(one_op("GridSample", IMAGE, grid, **settings), expected)
+
+
 @pytest.mark.parametrize(("kind", "opset"), [("Upsample", 9), ("Resize", 10)])
 def test_old_resizing_counts_from_the_first_cell(kind, opset):
     assert_gives(one_op(kind, floats(1, 3), floats(2), opset=opset), floats(1, 1, 3, 3))
@@ -162,6 +173,7 @@ def test_recurrent_layers_stop_at_each_sequences_length(kind, order, attributes)
         ("Add", [X, None], {}, "needs operand 2"),
         ("Add", [X, X.astype(np.float64)], {}, "cannot combine"),
         ("Split", [X, [1, 2]], {"outputs": 2}, "does not split"),
+        ("NonZero", [X], {}, "size depends on an input"),
         ("Range", [0, 5, 0], {}, "no range"),
         ("DepthToSpace", [IMAGE], {"blocksize": 0}, "do not fit"),
         ("Resize", [X, None, floats(1, 1, 2)], {"mode": "sinc"}, "mode='sinc' is not supported"),

@@ -22,7 +22,12 @@ def _misreads_max_pool(node: NodeProto, attributes: Attributes) -> bool:
     return max(attributes.get("strides", [1])) == 1 and (unusual or len(node.output) > 1)
 
 
+def _misreads_grid_sample(node: NodeProto, attributes: Attributes) -> bool:
+    return b"cubic" in attributes.get("mode", b"") and attributes.get("padding_mode") == b"border"
+
+
 MISREAD: dict[str, Callable[[NodeProto, Attributes], object]] = {
+    "GridSample": _misreads_grid_sample,
     "MaxPool": _misreads_max_pool,
     **dict.fromkeys(["AveragePool", "LpPool"], lambda node, given: given.get("ceil_mode")),
     **dict.fromkeys(["GRU", "LSTM", "RNN"], lambda node, given: any(node.input[4:5])),

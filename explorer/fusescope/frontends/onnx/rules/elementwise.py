@@ -33,7 +33,7 @@ def _row(name: str) -> Rule:
     return lambda op, *operands: op.builder.elementwise(name, *operands)
 
 
-def _fold(op: Op, name: str, parts: Sequence[Node]) -> Node:
+def fold(op: Op, name: str, parts: Sequence[Node]) -> Node:
     return functools.reduce(functools.partial(op.builder.elementwise, name), parts)
 
 
@@ -48,7 +48,7 @@ def _power(op: Op, base: Node, exponent: Node) -> Node:
     """The result has the base's dtype, whatever the exponent's."""
     if exponent.is_literal and not exponent.shape and op.number(exponent) in (2, 3):
         factors = [layers.widen(op.builder, base)] * int(op.number(exponent))
-        return op.builder.cast(_fold(op, "mul", factors), base.dtype)
+        return op.builder.cast(fold(op, "mul", factors), base.dtype)
     if base.dtype == exponent.dtype:
         return op.apply("pow", base, exponent)
     if is_float(base.dtype) and exponent.dtype != FLOAT64:
@@ -59,7 +59,7 @@ def _power(op: Op, base: Node, exponent: Node) -> Node:
 
 
 def _mean(op: Op, *parts: Node) -> Node:
-    total = _fold(op, "add", [layers.widen(op.builder, part) for part in parts])
+    total = fold(op, "add", [layers.widen(op.builder, part) for part in parts])
     return op.builder.cast(op.apply("div", total, len(parts)), parts[0].dtype)
 
 
@@ -101,14 +101,14 @@ RULES: dict[str, Rule] = {name: _row(row) for name, row in ROWS.items()} | {
     "Gelu": lambda op, x: layers.gelu(op.builder, x, op.choose("approximate", _GELU_FORMS)),
     "IsInf": _is_infinite,
     "LeakyRelu": lambda op, x: layers.leaky_relu(op.builder, x, op["alpha"]),
-    "Max": lambda op, *parts: _fold(op, "maximum", parts),
+    "Max": lambda op, *parts: fold(op, "maximum", parts),
     "Mean": _mean,
-    "Min": lambda op, *parts: _fold(op, "minimum", parts),
+    "Min": lambda op, *parts: fold(op, "minimum", parts),
     "Mod": lambda op, a, b: op.builder.elementwise("fmod" if op["fmod"] else "mod", a, b),
     "Pow": _power,
     "PRelu": _parametric_relu,
     "Reciprocal": lambda op, x: op.apply("div", 1, x),
     "Relu": lambda op, x: layers.relu(op.builder, x),
     "Softplus": lambda op, x: op.apply("logaddexp", x, 0),
-    "Sum": lambda op, *parts: _fold(op, "add", parts),
+    "Sum": lambda op, *parts: fold(op, "add", parts),
 }

@@ -55,8 +55,8 @@ def _one_hot(op: Op, indices: Node, depth: Node, values: Node) -> Node:
     return op.where(op.apply("eq", index, op.positions(shape, op["axis"])), on, off)
 
 
-def reverse_sequences(op: Op, x: Node, lengths: Node, time: int, batch: int) -> Node:
-    rank = len(x.shape)
+def _reverse_sequences(op: Op, x: Node, lengths: Node) -> Node:
+    rank, time, batch = len(x.shape), op["time_axis"], op["batch_axis"]
     per_batch = op.builder.reshape(lengths, [-1, *[1] * (rank - 1 - normal_axis(batch, rank))])
     step = op.positions(x.shape, time)
     mirrored = op.apply("sub", op.apply("sub", op.builder.cast(per_batch, INT64), 1), step)
@@ -71,9 +71,7 @@ RULES: dict[str, Rule] = {
     ),
     "GatherND": _gather_tuples,
     "OneHot": _one_hot,
-    "ReverseSequence": lambda op, x, lengths: reverse_sequences(
-        op, x, lengths, op["time_axis"], op["batch_axis"]
-    ),
+    "ReverseSequence": _reverse_sequences,
     "Scatter": _scatter_elements,
     "ScatterElements": _scatter_elements,
     "ScatterND": lambda op, data, index, new: _scatter(op, data, _tuples(op, data, index), new),

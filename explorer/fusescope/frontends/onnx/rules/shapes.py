@@ -48,6 +48,13 @@ def _range(op: Op, start: Node, limit: Node, delta: Node) -> Node:
     return op.builder.cast(values if first == 0 else op.apply("add", values, first), start.dtype)
 
 
+def _nonzero(op: Op, x: Node) -> Node:
+    """Exporters for opset 9, which has no Range, spell one as the nonzeros of an array of ones."""
+    if op.lowering.depends_on_inputs(x):
+        raise UnsupportedError("Its size depends on an input's values. Use Where with a mask.")
+    return op.builder.constant(np.argwhere(op.lowering.value(x)).T.copy(), INT64)
+
+
 def _diagonals(op: Op, x: Node) -> Node:
     """Column minus row, for the last two axes."""
     return op.apply("sub", op.positions(x.shape, -1), op.positions(x.shape, -2))
@@ -179,6 +186,7 @@ RULES: dict[str, Rule] = {
     "EyeLike": _eye,
     "Flatten": flatten,
     "Identity": lambda op, x: x,
+    "NonZero": _nonzero,
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,
