@@ -163,7 +163,8 @@ def test_a_torch_function_returns_and_writes_what_it_did(driver, tmp_path):
     folder = exported(program, "cupy", tmp_path)
     script = """
         import stand_in, cupy, numpy as np, kernels, check
-        x, total = cupy.asarray(np.full((32, 32), 2, "float16")), cupy.asarray(np.ones(32, "float16"))
+        x = cupy.asarray(np.full((32, 32), 2, "float16"))
+        total = cupy.asarray(np.ones(32, "float16"))
         same, product = kernels.run(x, total)
         assert same is x and (cupy.asnumpy(product) == 128).all()
         assert (cupy.asnumpy(total) == 65).all() and check.main() == 0

@@ -159,7 +159,8 @@ def _refuse_what_cannot_run(plan: Plan) -> None:
             'Export program.with_options(target="h100"), or the GPU that it is for.'
         )
     for launch in plan.launches:
-        if launch.edited:  # a GPU would launch it with the wrong parameters, and say nothing
+        if launch.edited or launch.kind == "registered":
+            # A GPU would launch it with the wrong parameters, and say nothing.
             check_launch(launch)
             with contextlib.suppress(MissingToolError):
                 check_parameter_count(launch, compile_cuda(launch, plan.target.architecture).ptx)

@@ -20,7 +20,14 @@ from fusescope.measure.parts import inputs_of_part, options_for_part, part_of
 from fusescope.measure.progress import Reporter, reporting
 from fusescope.measure.roofline import estimate_ms
 from fusescope.measure.site import Site
-from fusescope.measure.trials import EAGER, NO_CPU_SCHEDULE, Outcome, needs_gpu, portable
+from fusescope.measure.trials import (
+    EAGER,
+    NO_CPU_SCHEDULE,
+    Outcome,
+    fingerprint,
+    needs_gpu,
+    portable,
+)
 from fusescope.pipeline import compile_graph
 from fusescope.plan import Launch, Plan
 from fusescope.runtime import Timing
@@ -168,7 +175,14 @@ def _by_variant(bench: Bench) -> dict[str, Row]:
 
 
 def _race(bench: Bench, plans: Mapping[str, Plan]) -> dict[str, Outcome]:
-    plans = {name: portable(plan) for name, plan in plans.items()}
+    """Variants that come to the same kernels share one timing, or noise would tell them apart."""
+    first: dict[str, str] = {}
+    timed_as = {name: first.setdefault(fingerprint(plan), name) for name, plan in plans.items()}
+    outcomes = _race_with_eager(bench, {name: portable(plans[name]) for name in first.values()})
+    return outcomes | {name: outcomes[twin] for name, twin in timed_as.items()}
+
+
+def _race_with_eager(bench: Bench, plans: Mapping[str, Plan]) -> dict[str, Outcome]:
     runs_eagerly = bench.build.source.framework in EAGER_FRAMEWORKS
     eager = bench.build.capture.run_eagerly if runs_eagerly else None
     try:

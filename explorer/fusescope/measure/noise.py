@@ -63,6 +63,8 @@ def with_noise(
     random = np.random.default_rng(noise.seed)
     narrowest = _narrowest_by_call(graph) if noise.style.naive_sums else {}
     inexact: set[str] = set()
+    compared = {name for node in graph.nodes if node.op in ("eq", "ne") for name in node.inputs}
+    moves: dict[str, Array] = {}  # the reach of each value that is compared
 
     def step(node: Node, operands: list[Array]) -> Array:
         value = _wide(node, operands)
@@ -71,8 +73,10 @@ def with_noise(
             if node.op in ("eq", "ne") and noise.sign > 0 and operands[0].dtype == FLOAT64:
                 # Noise alone would hardly ever make two values equal.
                 dtype = graph[node.inputs[0]].dtype
-                slack = 2 * epsilon(dtype) + NEAR_ULPS * epsilon(accumulator_of(dtype))
-                close = np.isclose(operands[0], operands[1], rtol=slack, atol=0)
+                relative = 2 * epsilon(dtype) + NEAR_ULPS * epsilon(accumulator_of(dtype))
+                slack = relative * np.abs(operands[1]) + sum(moves.get(x, 0) for x in node.inputs)
+                gap = np.abs(operands[0] - operands[1])
+                close = (operands[0] == operands[1]) | (np.isfinite(gap) & (gap <= slack))
                 return np.asarray(close == (node.op == "eq"))
         if not is_float(node.dtype) or not node.size:
             return value
@@ -86,6 +90,8 @@ def with_noise(
                 if name in inexact:
                     reach = reach + epsilon(node.dtype) * np.abs(operand)
         inexact.add(node.name)
+        if node.name in compared:
+            moves[node.name] = 2 * reach
         # One part is shared by all elements, for errors that have a bias.
         shift = random.random(node.shape, np.float32) * 1.5 + (random.random() * 0.5 - 1)
         moved = np.where(

@@ -54,10 +54,14 @@ class Oracle:
 
     @cached_property
     def _ranges(self) -> dict[str, "_Floats | _Integers"]:
-        return {
+        ranges: dict[str, _Floats | _Integers] = {
             name: _Floats(plain, self.wide[name]) if is_float(plain.dtype) else _Integers(plain)
             for name, plain in self.plain.items()
         }
+        if self._style != Style():  # an exact kernel must round as the graph says, even to compare
+            for name, allowed in ranges.items():
+                allowed.include(self.wide[name], Style())
+        return ranges
 
     def wrong(self, results: Mapping[str, Array]) -> dict[str, Array]:
         """For each result, a mask of the elements that rounding cannot account for."""

@@ -50,6 +50,12 @@ def portable(plan: Plan) -> Plan:
     return replace(plan, buffers=dict(plan.buffers), launches=launches)
 
 
+def fingerprint(plan: Plan) -> str:
+    """Equal for plans that do the same work in the same way."""
+    launches = [(x.source, x.flags, x.grid, x.block, x.arguments, x.gemm) for x in plan.launches]
+    return repr((launches, [(buffer.shape, buffer.dtype) for buffer in plan.buffers.values()]))
+
+
 def needs_gpu(launch: Launch) -> bool:
     """Whether the text is for a GPU whatever the target, so that a CPU can only emulate it."""
     return launch.edited or launch.kind == "registered"

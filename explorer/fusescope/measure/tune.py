@@ -21,7 +21,7 @@ from fusescope.measure.oracle import Oracle
 from fusescope.measure.parts import inputs_of_part, options_for_part, part_of
 from fusescope.measure.progress import Reporter, reporting
 from fusescope.measure.site import Site
-from fusescope.measure.trials import Outcome, portable
+from fusescope.measure.trials import Outcome, fingerprint, portable
 from fusescope.options import Options
 from fusescope.pipeline import compile_graph
 from fusescope.plan import Launch, Plan
@@ -82,7 +82,7 @@ def tune(
             tuner = Tuner(build, device, executor, report, total)
             path.write_text(json.dumps(tuner.search(ways, sweeps)))
 
-        key = ["tune", device, *build.edits, *map(_fingerprint, plans)]
+        key = ["tune", device, *build.edits, *map(fingerprint, plans)]
         changes, rows = json.loads(cached(key, ".json", search).read_text())
         report(1, 1, "Done")
     tuned = build.with_options(build.options.changed(changes)) if changes else build
@@ -112,11 +112,6 @@ def _is_partly_emulated(build: Build) -> bool:
     return not plan.target.is_gpu and any(map(trials.needs_gpu, plan.launches))
 
 
-def _fingerprint(plan: Plan) -> str:
-    launches = [(x.source, x.flags, x.grid, x.block, x.gemm) for x in plan.launches]
-    return repr((launches, [(buffer.shape, buffer.dtype) for buffer in plan.buffers.values()]))
-
-
 def _sweeps(build: Build) -> list[Sweep]:
     launches = [each for each in build.plan.launches if each.source and not trials.needs_gpu(each)]
     return [sweep for launch in launches if len((sweep := _sweep(build, launch)).entries) > 1]
@@ -131,7 +126,7 @@ def _sweep(build: Build, launch: Launch) -> Sweep:
         except (OptionError, LimitError):
             continue
         (written,) = [each for each in plan.launches if each.name == name]
-        entries.setdefault(_fingerprint(plan), (dict(written.schedule), portable(plan)))
+        entries.setdefault(fingerprint(plan), (dict(written.schedule), portable(plan)))
     return Sweep(launch.name, graph, list(entries.values()))
 
 
