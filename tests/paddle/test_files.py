@@ -34,6 +34,7 @@ def copied(name, tmp_path):
     [
         ("pir_linear_relu", "model"),
         ("pir_linear_relu", "model.json"),
+        ("pir_linear_relu", "model.json\n"),
         ("pir_linear_relu", "model.pdiparams"),
         ("legacy_linear_relu", "model"),
         ("legacy_linear_relu", "model.pdmodel"),
@@ -57,6 +58,12 @@ def test_json_saved_again_by_an_editor(encoding, tmp_path):
 def test_json_as_text():
     case = load_case("pir_softmax")
     assert_matches(evaluated((case.folder / "model.json").read_text(), case.inputs), case)
+
+
+def test_json_with_a_damaged_id_names_the_op():
+    text = (CORPUS / "pir_softmax" / "model.json").read_text().replace('"%":1,', '"%":null,')
+    with pytest.raises(FormatError, match=r"op 1 .*None is not the id of a value"):
+        fs.compile(text)
 
 
 def test_json_floats_that_are_not_finite():
@@ -146,6 +153,7 @@ def test_paths_that_lead_to_no_one_model(tmp_path):
     for path, cause in [
         (tmp_path, "holds no Paddle program"),
         (tmp_path / "absent", "does not exist"),
+        (f"{CORPUS / 'pir_softmax'}#program=2", "holds one program"),
         (tmp_path / ("long" * 100), "cannot be read|does not exist"),
     ]:
         with pytest.raises(OptionError, match=cause):

@@ -1,12 +1,11 @@
 """The ops and settings that no recorded program has, against NumPy."""
 
-import math
 import re
 from unittest import mock
 
 import numpy as np
 import pytest
-from scipy import ndimage, signal
+from scipy import ndimage, signal, special
 
 import fusescope as fs
 from fusescope.errors import ShapeError, UnsupportedError
@@ -72,6 +71,7 @@ PIR_CASES = [
     ("pd_op.maximum", [np.float32([np.nan, 1]), np.float32([0, 2])], "", np.float32([np.nan, 2])),
     ("pd_op.scale", [X, np.float32([3])], "bias:1e-07,bias_after_scale:true", X * 3 + 1e-7),
     ("pd_op.clip", [np.array([-5, 5])], "min:0,max:3.40282e+38", np.array([0, 5])),
+    ("pd_op.shape", [X], "", np.int32([2, 3, 4])),
     ("pd_op.pow", [X], "y:2", X**2),
     ("pd_op.full_like", [X], "value:-inf,dtype:float32", np.full_like(X, -np.inf)),
     (
@@ -104,6 +104,21 @@ FLUID_CASES = [
     ("split_p", {"X": X}, {"axis": -1, "num_or_sections": [1]}, X),
     ("elementwise_sub", {"X": X[0, :, 0], "Y": X}, {"axis": 1}, X[0, :, :1] - X),
     ("elementwise_add", {"X": X, "Y": X[:, :, :1]}, {"axis": 0}, X + X[:, :, :1]),
+    ("erf", {"X": X}, {}, special.erf(X)),
+    ("exp", {"X": X}, {}, np.exp(X)),
+    ("rsqrt", {"X": X**2}, {}, 1 / np.abs(X)),
+    ("sin", {"X": X}, {}, np.sin(X)),
+    ("tanh", {"X": X}, {}, np.tanh(X)),
+    ("pow", {"X": X}, {"factor": 3.0}, X**3),
+    ("squeeze", {"X": X[:1]}, {"axes": [0, 1]}, X[0]),
+    ("unsqueeze", {"X": X}, {"axes": [1]}, X[:, None]),
+    (
+        "index_add",
+        {"X": SQUARE, "Index": np.array([1, 1]), "AddValue": SQUARE[:2]},
+        {"axis": 0},
+        SQUARE + np.float32([[0], [1], [0]]) * SQUARE[:2].sum(0),
+    ),
+    ("flatten", {"X": X}, {}, X.reshape(2, 12)),
     ("flatten2", {"X": X}, {"axis": 2}, X.reshape(6, 4)),
     ("matmul", {"X": X, "Y": X}, {"transpose_Y": True, "alpha": 0.5}, X @ X.swapaxes(1, 2) / 2),
     ("mul", {"X": X, "Y": X[0].T.copy()}, {"x_num_col_dims": 2}, X @ X[0].T),
@@ -251,7 +266,7 @@ def test_epilogue_registers_and_globals_are_inputs_and_outputs(compile_here):
     program = compile_here(EPILOGUE, {"x": X, "bias": bias})
     in_register, in_global = program(X, bias)
     assert program.graph.inputs == ("x", "bias") and len(program.kernels) == 1
-    np.testing.assert_allclose(in_register, np.vectorize(math.erf)(X + bias), atol=1e-6)
+    np.testing.assert_allclose(in_register, special.erf(X + bias), atol=1e-6)
     np.testing.assert_array_equal(in_global, (X + bias).astype(np.float16), strict=True)
 
 

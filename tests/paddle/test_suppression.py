@@ -20,10 +20,12 @@ UNLIMITED = (0.0, -1, -1, 0.75, 1.0, False, -1)
 LIMITED = (0.5, 40, 25, 0.875, 0.75, True, 1)
 
 
-def model(folder, settings, inputs=INPUTS, more_ops=(), outputs=("rows", "index", "counts")):
+def model(
+    folder, settings, inputs=INPUTS, more_ops=(), outputs=("rows", "index", "counts"), version=3
+):
     results = {"Out": "rows", "Index": "index", "NmsRoisNum": "counts"}
     attributes = dict(zip(NAMES.split(), settings, strict=True))
-    op = ("multiclass_nms3", {"BBoxes": "boxes", "Scores": "scores"}, results, attributes)
+    op = (f"multiclass_nms{version}", {"BBoxes": "boxes", "Scores": "scores"}, results, attributes)
     return write_program_desc(folder, [op, *more_ops], inputs, outputs)
 
 
@@ -83,6 +85,12 @@ def test_half_boxes_give_half_rows(tmp_path):
     halves = {name: array.astype(np.float16) for name, array in INPUTS.items()}
     rows, *_ = evaluated(model(tmp_path, LIMITED, halves), halves)
     np.testing.assert_array_equal(rows, detections(*LIMITED)[0].astype(np.float16), strict=True)
+
+
+def test_the_second_generation_gives_rows_and_indices(tmp_path):
+    folder = model(tmp_path, LIMITED, outputs=["rows", "index"], version=2)
+    for actual, expected in zip(evaluated(folder, INPUTS), detections(*LIMITED)[:2], strict=True):
+        np.testing.assert_array_equal(actual, expected, strict=True)
 
 
 def test_keeping_nothing_gives_no_rows(tmp_path):

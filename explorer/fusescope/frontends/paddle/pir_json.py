@@ -100,4 +100,6 @@ class _Reader:
 
 def _value(reference: Any) -> tuple[str, ...]:
     """The id 0 stands for an omitted operand."""
+    if type(reference["%"]) is not int:
+        raise ValueError(f"{reference['%']!r} is not the id of a value")
     return () if reference["%"] == 0 else (f"%{reference['%']}",)

@@ -42,12 +42,12 @@ def open_source(source: str | os.PathLike[str]) -> Source:
     text, choice = os.fspath(source), None
     if chosen := _CHOICE.search(text):
         text, choice = text[: chosen.start()], int(chosen[1])
-    if isinstance(source, str) and _NOT_A_PATH.search(text):
+    if isinstance(source, str) and _NOT_A_PATH.search(text.strip()):
         description = _from_text(text, PASTED, choice)
         made_up = _seeded(_weight_types(description, PASTED), "Printed IR holds no weights")
         return _source("pasted", PASTED, description, made_up)
     try:
-        return _from_path(files.find_program(Path(text).expanduser()), choice)
+        return _from_path(files.find_program(Path(os.path.expanduser(text.strip("\r\n")))), choice)
     except OSError as error:
         raise OptionError(
             f"{str(error.filename or text)[:200]} cannot be read: {error.strerror}. Pass a "
@@ -63,6 +63,8 @@ def _from_text(text: str, file: str, choice: int | None) -> Description:
 
 def _from_path(path: Path, choice: int | None) -> Source:
     content, file = files.read_program(path), str(path)
+    if choice not in (None, 1) and (files.is_program_desc(path) or path.suffix.lower() == ".json"):
+        raise OptionError(f"{file} holds one program, not several. Leave out #program={choice}.")
     if files.is_program_desc(path):
         description = read_program_desc(content, file)
     elif path.suffix.lower() == ".json":
