@@ -24,6 +24,7 @@ MOST_KERNELS = 128
 FEWEST_KERNELS = 4  # worth a second compiler on another core
 # The emulator sees only the sum of a library's __shared__ arrays, and poisons it for each block.
 MOST_WITH_SHARED_ARRAYS = 8
+LITTLE_WORK = 100_000  # bytes and flops; below it, optimising takes longer than emulating
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,10 @@ def build_all(compiler: Compiler, requests: Sequence[tuple[Launch, Build]]) -> l
     for launch, build in requests:
         piece = piece_of(launch)
         shares = piece is not None and piece.has_shared_arrays
-        recipe = _Recipe(build, flags_for(compiler, launch.flags, build), shares)
+        flags = flags_for(compiler, launch.flags, build)
+        if build == "emulator" and launch.bytes + launch.flops < LITTLE_WORK:
+            flags += ("-Og",)
+        recipe = _Recipe(build, flags, shares)
         twins.append((recipe, piece or launch))
         firsts.setdefault(twins[-1], launch)
 
