@@ -22,7 +22,7 @@ def test_a_large_program_opens_collapsed_and_search_finds_an_op(explore, noteboo
     assert is_in_view(box(root, "z_77"))
     root.page.keyboard.press("Escape")
     expect(root.locator("[data-frame]")).to_have_count(0)
-    root.locator("[data-box]", has_text="layers_75").click()
+    root.locator("[data-box]").get_by_text("layers_75", exact=True).click()
     expect(root.locator("[data-frame]")).to_have_text("layers_75")
 
 

@@ -117,7 +117,7 @@ def test_timing_an_edit_gives_no_time_that_was_not_measured():
     page = Page(program.edit(kernel.name, kernel.source + "// mine\n"))
     times = page.run("race")["result"][kernel.name]
     assert times["original"] > 0
-    assert (times["edited"] is not None) == page.ask("view", key="abilities")["on_gpu"]
+    assert (times["edited"] is not None) == page.widget._state["on_gpu"]
 
 
 def test_a_job_reports_progress_leaves_views_usable_and_can_be_cancelled(page, stalled):

@@ -173,3 +173,8 @@ def test_a_library_call_has_every_view_that_needs_no_source():
     assert view(program, "kernel/0")["source"] is None
     assert view(program, "comparison/0")["count"] == 1
     assert "cuBLAS" in view(program, "ptx/0")["error"]
+
+
+def test_an_epilogue_saves_the_products_trip_through_memory():
+    comparison = view(compiled(lambda x: np.tanh(x @ x.T)), "comparison/0")
+    assert (comparison["count"], comparison["loads"], comparison["stores"]) == (2, 1, 1)

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from fusescope.build import Build
+from fusescope.export import FORMATS, export
 
 ABOUT = {
     "cuda": "The kernels and a launcher, for nvcc.",
@@ -14,14 +15,10 @@ ABOUT = {
 
 
 def formats() -> list[tuple[str, str]]:
-    from fusescope.export import FORMATS
-
     return [(name, ABOUT.get(name, "")) for name in FORMATS]
 
 
 def archive(build: Build, format: str) -> bytes:
-    from fusescope.export import export
-
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary, "export")
         export(build, folder, format, False)

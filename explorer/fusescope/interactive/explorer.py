@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -83,7 +84,7 @@ class Explorer(ExplorerWidget):
             else:
                 self._answer(message, functools.partial(self._act, action, details))
 
-    def _answer(self, message: dict[str, Any], work: Any) -> None:
+    def _answer(self, message: dict[str, Any], work: Callable[[], Any]) -> None:
         try:
             answer = work() or {}
         except Exception as error:
@@ -163,21 +164,14 @@ class Explorer(ExplorerWidget):
             "undo": now.change if self._position else None,
             "redo": later[0].change if later else None,
             "before": before or None,
+            "formats": downloads.formats(),
+            "on_gpu": tasks.runs_on_gpu(now.build),
             "check_at_once": tasks.is_quick_to_check(now.build),
         }
 
 
-def _abilities(moment: _Moment) -> dict[str, Any]:
-    """Finding a GPU imports CuPy, so it waits until the widget is on screen."""
-    return {"formats": downloads.formats(), "on_gpu": tasks.runs_on_gpu(moment.build)}
-
-
-def _view(moment: _Moment, key: str) -> Any:
-    return _abilities(moment) if key == "abilities" else moment.catalogue.answer(key)
-
-
-_READINGS: dict[str, Any] = {
-    "view": _view,
+_READINGS: dict[str, Callable[..., Any]] = {
+    "view": lambda moment, key: moment.catalogue.answer(key),
     "archive": lambda moment, format: downloads.archive(moment.build, format),
     "page": lambda moment: page_html(moment.build).encode(errors="replace"),
 }

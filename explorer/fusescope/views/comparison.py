@@ -37,7 +37,8 @@ def comparison(fused: Launch, unfused: Plan) -> dict[str, Any]:
 
 
 def _accesses(launch: Launch) -> set[_Access]:
-    kinds = {"read": "load", "write": "store", "update": "store"}
-    if launch.source is None:
-        return {(kinds[each.access], each.buffer) for each in launch.arguments}
-    return {(step.kind, step.node) for step in launch.steps if step.kind in ("load", "store")}
+    """A main loop and a library call have no step for each access, so arguments count too."""
+    found: set[_Access] = {("load", a.buffer) for a in launch.arguments if a.access == "read"}
+    if launch.gemm is not None:
+        found.add(("store", launch.gemm.out))
+    return found | {(s.kind, s.node) for s in launch.steps if s.kind in ("load", "store")}

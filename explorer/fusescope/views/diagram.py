@@ -155,7 +155,8 @@ def _add_closed(
     in_memory: Mapping[str, int],
     flows: _Flows,
 ) -> dict[str, int]:
-    detail = f"{wording.kind_of(launch)}, {wording.counted(len(nodes), 'op')}"
+    written = dict.fromkeys(node.origin.op or node.op for node in nodes if node.computes)
+    detail = wording.clipped(f"{wording.counted(len(nodes), 'op')}: {', '.join(written)}", WIDTH)
     title = wording.clipped(launch.name, WIDTH)
     head = diagram.add(Box(title, detail, NEUTRAL, None, index, "kernel"))
     inside = {node.name: head for node in nodes}
@@ -168,9 +169,12 @@ def _add_closed(
 
 def _op_box(graph: Graph, node: Node, colours: Mapping[str, str], kernel: int | None) -> Box:
     role = " output" * (node.name in graph.outputs)
+    title = wording.statement(graph, node)
+    if len(title) > WIDTH and len(node.name) > WIDTH // 2:  # leaves room for the op
+        title = "…" + title[len(node.name) - WIDTH // 2 + 1 :]
     shape = "array" if node.op in SOURCES else "view" if node.op in VIEWS else "op"
     return Box(
-        title=wording.clipped(wording.statement(graph, node), WIDTH),
+        title=wording.clipped(title, WIDTH),
         detail=wording.clipped(wording.short_type(node), WIDTH) + role,
         colour=colours[node.name],
         node=node.name,

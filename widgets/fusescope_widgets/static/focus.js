@@ -1,6 +1,6 @@
 // A focus is what is lit in every pane: `nodes` (names) and `lines` (of CUDA) in one `kernel`.
 // It may also hold the `step`, the `decision` or the graph's `element` that it came from.
-// Without `lines`, those of the nodes' steps are meant.
+// Without `lines`, those of the nodes' steps are meant. `whole` means the kernel itself.
 
 export function stepsOf(session, kernel) {
   return session.views.get(`kernel/${kernel}`)?.steps ?? [];
@@ -15,7 +15,7 @@ export function focusOnNodes(session, nodes, home) {
 
 export function focusOnItem(session, { node, kernel, decision, element }) {
   if (node != null) return focusOnNodes(session, [node], kernel);
-  if (!decision) return { nodes: [], kernel, element };
+  if (!decision) return { nodes: [], kernel, element, whole: true };
   const nodes = [decision.producer, decision.consumer];
   return { nodes, kernel: session.kernel, decision, element };
 }

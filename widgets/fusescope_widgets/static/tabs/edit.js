@@ -89,15 +89,7 @@ export class EditTab {
     ]);
     this.warnings.show([view, drafts.size, draft?.base], () => this.#warnings(view, draft));
     this.outcome.show(
-      [
-        view,
-        Boolean(draft),
-        now,
-        original,
-        jobs.check?.status,
-        jobs.race?.status,
-        session.view("abilities"),
-      ],
+      [view, Boolean(draft), now, original, jobs.check?.status, jobs.race?.status],
       () =>
         editable
           ? this.#outcome(faults, draft, now, original)
@@ -106,7 +98,7 @@ export class EditTab {
     this.check.refresh();
     this.check.hidden = !isRunning(jobs.check) && jobs.check?.status !== "failed";
     this.race.refresh();
-    this.race.hidden = !edited || !session.view("abilities")?.on_gpu;
+    this.race.hidden = !edited || !session.state.on_gpu;
   }
 
   #open(view, draft) {
@@ -265,7 +257,7 @@ export class EditTab {
             [...RESOURCES.map(row), ...(timed ? [timed] : [])],
           ),
       launch.edited &&
-        !this.session.view("abilities")?.on_gpu &&
+        !this.session.state.on_gpu &&
         h("p.fs-note", {}, "Only a GPU can time an edited kernel."),
     ];
   }

@@ -107,6 +107,7 @@ export class ExploreTab {
       for (const line of lines.filter((each) => each.nodes.length)) {
         line.tag = line.nodes.slice(0, MOST_DOTS).map((name) => dot(nodes.get(name)));
       }
+      this.source.element.classList.toggle("fs-ops", program.listing.title === "Ops");
       return { lines };
     });
   }
@@ -212,7 +213,9 @@ export class ExploreTab {
 
     const colour = focus.nodes.length === 1 ? session.colour(focus.nodes[0]) : null;
     this.source.element.style.setProperty("--focus", colour ?? "transparent");
-    this.source.light((line) => line.nodes.some((name) => nodes.has(name)), scrolls("source"));
+    const isMeant = (name) =>
+      nodes.has(name) || (focus.whole && session.nodes.get(name).kernel === focus.kernel);
+    this.source.light((line) => line.nodes.some(isMeant), scrolls("source"));
     this.cuda.light((line) => lines.has(line.number), scrolls("cuda"));
     for (const name of ASSEMBLY) {
       this[name].light((line) => line.origins.some((number) => lines.has(number)), scrolls(name));

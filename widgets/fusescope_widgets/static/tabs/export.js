@@ -15,9 +15,8 @@ export class ExportTab {
     const { program, launch, jobs, live } = session;
     const view = launch && session.view(`kernel/${session.kernel}`);
     const graph = session.view("graph/-1/0/-1");
-    const abilities = session.view("abilities");
     const timed = jobs.benchmark?.result;
-    this.element.show([program, view, graph, abilities, jobs.benchmark?.status], () => {
+    this.element.show([program, view, graph, jobs.benchmark?.status], () => {
       const save = (name, content) =>
         button(name, () => download(name, content), {
           class: "fs-mono",
@@ -42,7 +41,7 @@ export class ExportTab {
             copyButton("Copy the kernel", () => view.source),
             save(`${launch.name}.cu`, view.source),
           ),
-        abilities?.formats?.map(([format, about]) =>
+        session.state.formats?.map(([format, about]) =>
           row(`Export: ${format}`, about, fetched(`${stem}-${format}.zip`, "archive", { format })),
         ),
         live &&

@@ -69,8 +69,7 @@ export class MeasureTab {
     );
     this.roofline.show([estimates, status], () => estimates && this.#roofline(timed, estimates));
     this.errors.show([program, jobs.check?.status], () => this.#errors(checked));
-    const abilities = session.view("abilities");
-    this.tuning.show([program, jobs.tune?.status, abilities], () => this.#tuning(tuned, abilities));
+    this.tuning.show([program, jobs.tune?.status], () => this.#tuning(tuned));
   }
 
   // Before a run, the counted and estimated columns are already known.
@@ -237,12 +236,12 @@ export class MeasureTab {
     ];
   }
 
-  #tuning(tuned, abilities) {
+  #tuning(tuned) {
     const { session } = this;
     const { target } = session.program.options;
     if (!tuned) {
       const toCpu = () => session.ask("option", { name: "target", value: "cpu" });
-      const stuck = abilities?.on_gpu === false && target !== "cpu";
+      const stuck = !session.state.on_gpu && target !== "cpu";
       return h(
         "p.fs-note",
         {},
