@@ -1,3 +1,4 @@
+import ctypes
 import re
 
 import numpy as np
@@ -6,6 +7,8 @@ import pytest
 import fusescope as fs
 from fusescope.bench.kernels import least_bytes
 from fusescope.examples.workloads import MEMORY_BOUND, WORKLOADS
+from fusescope.runtime import watching
+from fusescope.runtime.host import load_launches
 from fusescope.targets import TARGETS
 
 MOST_LAUNCHES = {
@@ -127,6 +130,20 @@ def test_traffic_is_near_the_least_and_the_device_is_full(name, target):
     for kernel in (kernel for kernel in kernels if kernel.bytes > least / 10):
         threads = kernel.grid[0] * kernel.block[0]
         assert threads >= 0.9 * device.multiprocessors * device.threads_per_multiprocessor
+
+
+@pytest.mark.parametrize("name", MEMORY_BOUND)
+def test_counted_bytes_are_the_bytes_that_the_emulator_sees(name):
+    workload = WORKLOADS[name]
+    inputs = workload.inputs({**workload.full, **FEW_ROWS.get(name, {"M": 3})}, workload.dtype)
+    plan = fs.compile(workload.function, *inputs, target="h100")._build.plan
+    given = dict(zip(plan.inputs, inputs, strict=True))
+    memory = {key: watching._isolate(each, given.get(key)) for key, each in plan.buffers.items()}
+    table = (ctypes.c_void_p * len(memory))(*(array.ctypes.data for array in memory.values()))
+    for kernel in load_launches(plan, lambda launch: "watched"):
+        touched = {key: np.zeros(array.size, bool) for key, array in memory.items()}
+        assert not watching.Watched(plan, kernel, memory, table, 60, touched).run().fatal.message
+        assert sum(map(np.count_nonzero, touched.values())) == kernel.launch.bytes
 
 
 @pytest.mark.parametrize("name", ["softmax", "layernorm", "residual_rmsnorm"])

@@ -90,6 +90,11 @@ def test_what_the_gpu_cannot_run_is_emulated_and_says_so(stand_in):
     assert (type(out).__module__, out.get()) == ("cupy", 2)
 
 
+def test_a_kernel_with_newer_instructions_than_the_gpu_has_is_emulated(stand_in):
+    executable = load(plan_of(kernel("*out = *x;"), np.float32([1]), architecture=80))
+    assert executable.device == "emulator (k uses instructions that the Stand-in lacks)"
+
+
 def test_a_gpu_too_old_for_nvrtc_is_emulated(stand_in):
     stand_in.properties[75] = 2
     assert "cannot compile for the Stand-in" in load(gather_plan("h100")).device

@@ -40,6 +40,8 @@ def _obstacle(plan: Plan, gpu: Target) -> str | None:
         return f"NVRTC {nvrtc.version} cannot compile for the {gpu.name}"
     shared_bytes = gpu.shared_bytes_per_multiprocessor - reserved_shared_bytes(gpu)
     for launch in plan.launches:
+        if launch.architecture > gpu.architecture:
+            return f"{launch.name} uses instructions that the {gpu.name} lacks"
         if launch.shared_bytes > shared_bytes:
             return f"{launch.name} needs more shared memory than the {gpu.name} has"
     return None

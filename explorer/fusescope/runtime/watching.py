@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ class Region(ctypes.Structure):
         ("item_shift", ctypes.c_int),
         ("use", ctypes.c_int),
         ("name", ctypes.c_char_p),
+        ("touched", ctypes.c_void_p),
     )
 
 
@@ -51,6 +52,7 @@ class Watched:
     memory: dict[str, Array]
     table: Any
     limit: float
+    touched: dict[str, Array] = field(default_factory=dict)  # by buffer: a flag for each byte
 
     def run(self, tracing: bool = False, backwards: bool = False, poison: int = POISON) -> Report:
         arguments = self.kernel.launch.arguments
@@ -61,6 +63,8 @@ class Watched:
             region.item_shift = buffer.dtype.itemsize.bit_length() - 1
             region.use = USES.index("status" if buffer.role == "status" else argument.access)
             region.name = argument.name.encode()
+            if buffer.name in self.touched:
+                region.touched = self.touched[buffer.name].ctypes.data
         report = Report()
         options = tracing, backwards, poison, ctypes.c_double(self.limit)
         self.kernel.runtime.emulate_watched(

@@ -18,6 +18,7 @@ struct Region {
   int item_shift;  // log2 of the element's size
   Use use;
   const char* name;
+  bool* touched;  // if not null, a flag for each byte that the kernel accesses
 };
 
 // Laid out as `Report` in watching.py. Each kind of fault is reported where it first occurs.
@@ -133,6 +134,9 @@ static inline void trace(const Touch& touch, const char* name, Stamp& write, Sta
 
 static inline void touch_buffer(const Touch& touch, int index) {
   const Region& region = watch.regions[index];
+  if (region.touched)
+    for (size_t k = touch.address - region.bytes.start, n = touch.size; n && k < region.bytes.size; --n)
+      region.touched[k++] = true;
   if (region.use == Use::read) {
     if (touch.kind == Access::read) return;
     stop(0, touch.code, "Write to a read-only buffer: thread %d of block %lld writes %s.",
