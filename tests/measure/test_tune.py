@@ -1,6 +1,7 @@
 import multiprocessing
+import threading
 import uuid
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -112,6 +113,26 @@ def test_the_library_is_one_of_the_choices(monkeypatch, faster):
 def test_gpu_schedules_are_never_ranked_by_cpu_time(softmax, rows):
     with pytest.raises(fs.FusescopeError, match=r"timing on a GPU, and this machine.*executor="):
         tune(fs.compile(softmax, rows, target="h100")._build)
+
+
+def test_a_lent_gpu_tunes_the_gpu_s_own_schedules(monkeypatch, softmax, rows):
+    """The emulator poses as the GPU, and the times are made up."""
+    load = runtime.load
+
+    def lent(plan):
+        executable = load(plan)
+        if threading.current_thread() is not threading.main_thread():
+            executable.kind = "gpu"
+        return executable
+
+    offer(monkeypatch, {"threads": 64, "vector": 1})
+    monkeypatch.setattr(runtime, "load", lent)
+    monkeypatch.setattr(runtime, "time_call", lambda *arguments: runtime.Timing(1, 0, 1))
+    races = pretend(monkeypatch, vectors)
+    with ThreadPoolExecutor(1) as executor:
+        tuned, _ = tune(fs.compile(softmax, rows, target="h100")._build, executor)
+    assert tuned.plan.launches[0].block == (64, 1, 1)
+    assert {plan.target.name for race in races for plan in race.values()} == {"h100"}
 
 
 def test_progress_moves_forward_and_can_cancel(monkeypatch):
