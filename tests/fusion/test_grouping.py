@@ -68,6 +68,11 @@ def test_each_shape_of_kernel_takes_in_its_neighbours(name, compile_here):
     np.testing.assert_equal(program(*arguments), function(*arguments))
 
 
+def test_a_large_scan_of_a_transposed_input_has_a_kernel(compile_here):
+    x = whole(600, 500)
+    np.testing.assert_array_equal(compile_here(lambda x: x.T.cumsum(1), x)(x), x.T.cumsum(1))
+
+
 def reason(program, producer):
     table = program.decisions
     (text,) = set(table[(table.producer == producer) & ~table.fused].reason)

@@ -185,6 +185,7 @@ def _fit_around(group: Group, node: Node) -> Group | Refusal:
             f"The {node.op} yields each element of {node.name} once, in its own order, but what "
             "follows needs only some of them, or needs some more than once."
         )
-    if node.op in SCANS and crosses_memory_order(moved, node):
+    # A kernel that exists to store the scan must take it, whichever way it reads.
+    if node.op in SCANS and node.name not in group.stores and crosses_memory_order(moved, node):
         return f"{node.name} is written transposed, which is quicker through a tiled kernel."
     return moved

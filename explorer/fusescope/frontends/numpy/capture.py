@@ -43,6 +43,7 @@ class NumpyCapture:
     contiguous: tuple[int, ...]  # the inputs whose layout decided whether a reshape copies
     captured: tuple[Array, ...]
     place: str
+    notes: Sequence[str] = ()
 
     def inputs(self, call: Call) -> list[Any]:
         arrays = _arrays(call)
