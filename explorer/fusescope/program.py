@@ -185,12 +185,17 @@ class Program:
         return check(self._build_for(args, kwargs))
 
     def benchmark(
-        self, /, *args: Any, by: str = "variant", executor: "Executor | None" = None
+        self,
+        /,
+        *args: Any,
+        by: str = "variant",
+        executor: "Executor | None" = None,
+        torch_compile: bool = False,
     ) -> "pd.DataFrame":
         """Times fused against unfused and eager execution. `by="kernel"` times each launch."""
         from fusescope.measure.benchmark import benchmark
 
-        return benchmark(self._build_for(args, {}), by=by, executor=executor)
+        return benchmark(self._build_for(args, {}), by, None, executor, torch_compile)
 
     def tune(self, executor: "Executor | None" = None) -> "Program":
         """The program with the schedules that ran fastest here, or on the executor's workers."""

@@ -117,3 +117,23 @@ def test_a_gpu_times_its_own_kernels_and_cupy(softmax):
     assert list(table.index) == ["fused", "unfused", "cupy"]
     assert set(table["device"]) == {runtime.present_target().name}
     assert table["speedup"].notna().all()
+
+
+def test_torch_compile_is_a_row_on_request(monkeypatch):
+    import torch
+
+    compiled = []
+
+    def without_inductor(function, **options):  # Inductor's first compile takes half a minute
+        compiled.append(function)
+        return function
+
+    monkeypatch.setattr(torch, "compile", without_inductor)
+    table = fs.compile(lambda x: x.sin() + 1, torch.ones(64), target="cpu").benchmark(
+        torch_compile=True
+    )
+    assert list(table.index) == ["fused", "unfused", "torch", "torch.compile"]
+    assert len(compiled) == 1
+    assert (table.median_ms > 0).all()
+    with pytest.raises(fs.FusescopeError, match="PyTorch program"):
+        fs.compile(np.sin, np.ones(4)).benchmark(torch_compile=True)

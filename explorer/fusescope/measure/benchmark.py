@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fusescope.build import Build
 from fusescope.errors import OptionError
@@ -21,8 +21,8 @@ from fusescope.measure.progress import Reporter, reporting
 from fusescope.measure.roofline import estimate_ms
 from fusescope.measure.site import Site
 from fusescope.measure.trials import (
-    EAGER,
     NO_CPU_SCHEDULE,
+    Eager,
     Outcome,
     fingerprint,
     needs_gpu,
@@ -57,15 +57,19 @@ def benchmark(
     by: str = "variant",
     progress: Reporter | None = None,
     executor: Executor | None = None,
+    torch_compile: bool = False,
 ) -> "pd.DataFrame":
     """With an executor, one of its workers does the timing, on its own device."""
     import pandas as pd
 
     if not isinstance(by, str) or by not in TABLES:
         raise OptionError(f'by must be "variant" or "kernel", not {by!r}.')
+    if torch_compile and (build.source.framework != "torch" or by != "variant"):
+        raise OptionError('torch_compile=True adds a row for a PyTorch program, with by="variant".')
     with reporting(progress, "Timing") as report:
         examples = examples_of(build)
-        rows = TABLES[by](Bench(build, examples.arrays, examples.notes, Site(executor, report)))
+        site = Site(executor, report)
+        rows = TABLES[by](Bench(build, examples.arrays, examples.notes, site, torch_compile))
         report(1, 1, "Done")
     table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name=by), Row._fields)
     return table.astype({"launches": "Int64", "bytes": "Int64"})
@@ -79,6 +83,18 @@ class Bench:
     inputs: Sequence[Array]
     notes: tuple[str, ...]
     site: Site
+    torch_compile: bool = False
+
+    @cached_property
+    def eager(self) -> dict[str, Eager]:
+        """The rows that the source's own framework runs."""
+        framework = self.build.source.framework
+        capture: Any = self.build.capture
+        name = "cupy" if framework == "numpy" and self.place[0] == "gpu" else framework
+        rows = {name: capture.run_eagerly} if framework in EAGER_FRAMEWORKS else {}
+        if self.torch_compile:
+            rows["torch.compile"] = capture.compiled_by_framework()
+        return rows
 
     @cached_property
     def place(self) -> tuple[Kind, str]:
@@ -156,7 +172,7 @@ def _by_variant(bench: Bench) -> dict[str, Row]:
     right = {
         name: outcome.timing is not None and bench.is_right(outcome.outputs)
         for name, outcome in outcomes.items()
-        if name != EAGER
+        if name in variants
     }
     unfused = outcomes["unfused"]
     baseline_ms = unfused.timing.median_ms if unfused.timing and right["unfused"] else math.nan
@@ -167,10 +183,8 @@ def _by_variant(bench: Bench) -> dict[str, Row]:
             rows[name] = bench.row(outcome, plan, plan.launches, note=WRONG)
         else:
             rows[name] = bench.row(outcome, plan, plan.launches, baseline_ms, notes[name])
-    if EAGER in outcomes:
-        framework = build.source.framework
-        name = "cupy" if framework == "numpy" and bench.place[0] == "gpu" else framework
-        rows[name] = _eager_row(outcomes[EAGER], baseline_ms, bench.notes)
+    for name in bench.eager:
+        rows[name] = _eager_row(outcomes[name], baseline_ms, bench.notes)
     return rows
 
 
@@ -183,15 +197,14 @@ def _race(bench: Bench, plans: Mapping[str, Plan]) -> dict[str, Outcome]:
 
 
 def _race_with_eager(bench: Bench, plans: Mapping[str, Plan]) -> dict[str, Outcome]:
-    runs_eagerly = bench.build.source.framework in EAGER_FRAMEWORKS
-    eager = bench.build.capture.run_eagerly if runs_eagerly else None
+    eager = bench.eager
     try:
         return bench.site.run(trials.race, plans, bench.inputs, eager)
     except (pickle.PickleError, AttributeError, TypeError, ImportError) as error:
-        if bench.site.executor is None or eager is None:
+        if bench.site.executor is None or not eager:
             raise
         unsent = Outcome("", note=f"The executor cannot send the function to its worker: {error}")
-    return {**bench.site.run(trials.race, plans, bench.inputs, None), EAGER: unsent}
+    return bench.site.run(trials.race, plans, bench.inputs, None) | dict.fromkeys(eager, unsent)
 
 
 def _eager_row(outcome: Outcome, baseline_ms: float, notes: Sequence[str]) -> Row:

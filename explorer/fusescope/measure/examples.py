@@ -35,7 +35,7 @@ def examples_of(build: Build) -> Examples:
 
 def notes_of(build: Build) -> Sequence[str]:
     """What the frontend wants known, such as that a model's weights are made up."""
-    return getattr(build.capture, "notes", ())
+    return build.capture.notes
 
 
 def with_data(graph: Graph, given: Sequence[Any]) -> list[Array]:

@@ -19,7 +19,6 @@ from fusescope.runtime import Timing
 from fusescope.runtime.executable import Kind
 from fusescope.runtime.host import processor_name
 
-EAGER = "eager"
 NO_CPU_SCHEDULE = "{} has no CPU schedule, so only a GPU can time it."
 ROUNDS = 3
 ROUND_SECONDS = 0.05
@@ -70,10 +69,10 @@ def where(plan: Plan, report: Reporter) -> tuple[Kind, str]:
 def race(
     plans: Mapping[str, Plan],
     inputs: Sequence[Array],
-    eager: Eager | None,
+    eager: Mapping[str, Eager] | None,
     report: Reporter,
 ) -> dict[str, Outcome]:
-    """Times the plans, and `eager`, in turns. Each plan has its memory before the clock starts."""
+    """Times the plans and `eager` in turns. Each plan has its memory before the clock starts."""
     executables = {name: runtime.load(plan) for name, plan in plans.items()}
     kind = next(iter(executables.values())).kind
     total = len(plans) + ROUNDS
@@ -93,15 +92,15 @@ def race(
         except (KernelError, MissingToolError, IndexRangeError) as error:
             outcomes[name] = replace(outcomes[name], note=str(error))
     runs: dict[str, Callable[[], object]] = {name: each.run for name, each in bound.items()}
-    if eager is not None:
+    for name, function in (eager or {}).items():
         device = (
             outcomes[next(iter(plans))].device if kind == "gpu" else f"cpu ({processor_name()})"
         )
-        outcomes[EAGER] = Outcome(device)
+        outcomes[name] = Outcome(device)
         try:
-            runs[EAGER] = _eager_run(eager, inputs, kind)
+            runs[name] = _eager_run(function, inputs, kind)
         except Exception as error:  # the user's code, which may not suit CuPy's arrays
-            outcomes[EAGER] = Outcome(device, note=f"It does not run as it stands: {error}")
+            outcomes[name] = Outcome(device, note=f"It does not run as it stands: {error}")
 
     timings = _in_turns(runs, kind, lambda turn, text: report(len(plans) + turn, total, text))
     for name, timing in timings.items():
