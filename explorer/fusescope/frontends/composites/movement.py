@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from fusescope.errors import ShapeError, UnsupportedError
+from fusescope.errors import LimitError, ShapeError, UnsupportedError
 from fusescope.ir.builder import Builder, normal_axis
 from fusescope.ir.dtypes import describe
-from fusescope.ir.graph import Node
+from fusescope.ir.graph import MAX_OPS, Node
 
 
 def distinct_axes(axes: Sequence[int], rank: int) -> list[int]:
@@ -147,6 +147,8 @@ def _continuation(
         edge = slice_axis(builder, x, axis, slice(1) if start < 0 else slice(-1, None))
         return [builder.broadcast(edge, [*x.shape[:axis], stop - start, *x.shape[axis + 1 :]])]
     length = size - 1 if mode == "reflect" else size
+    if stop - start > MAX_OPS * length:
+        raise LimitError(f"The padding repeats the array more than {MAX_OPS:,} times. Use less.")
     parts = []
     while start < stop:
         lap, offset = divmod(start, length)
