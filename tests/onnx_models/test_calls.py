@@ -1,11 +1,15 @@
 """Examples, specialisation, control flow, functions, and what a user is told."""
 
+from unittest.mock import patch
+
 import numpy as np
 import onnx
 import pytest
 
 import fusescope as fs
 from fusescope.errors import LimitError, OptionError, ShapeError, UnsupportedError
+from fusescope.ir.ops import ELEMENTWISE
+from fusescope.ir.registry import REGISTERED
 from onnx_models.building import meaning, parse, random
 
 X, Y = random(2, 3), random(3)
@@ -41,6 +45,11 @@ def test_a_dynamic_size_follows_the_arguments():
 def test_examples_that_do_not_fit_are_refused(examples, error, message):
     with pytest.raises(error, match=message):
         fs.compile(BOTH, *examples)
+
+
+def test_inputs_that_share_a_name_are_refused():
+    with pytest.raises(UnsupportedError, match="share a name"):
+        fs.compile(parse("g (float[3] x, float[3] x) => (y) { y = Neg(x) }"))
 
 
 def test_a_shape_input_is_specialised_on_and_another_value_specialises_again():
@@ -119,6 +128,13 @@ def test_a_loop_is_unrolled_until_its_count_or_condition_ends_it(trips, rounds):
     np.testing.assert_array_equal(each, 2.0 ** np.arange(rounds)[:, None] * Y)
 
 
+def test_every_round_of_a_loop_reads_one_copy_of_a_weight():
+    model = loop("more = Identity(go)  w = Add(v, step)")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(Y, "step"))
+    imported = fs.compile(model, 3, Y).passes[0].graph
+    assert [node.name for node in imported.nodes if node.op == "constant"] == ["step"]
+
+
 def test_an_endless_loop_meets_the_limit(monkeypatch):
     monkeypatch.setattr("fusescope.frontends.onnx.walk.MAX_OPS", 100)
     with pytest.raises(LimitError, match="more than 100 ops"):
@@ -166,6 +182,17 @@ def test_one_error_lists_every_missing_op():
         fs.compile(model)
     assert "Det: 2 uses, first at Det 'head/det' (op 2 of" in str(refusal.value)
     assert "local.Magic: 1 use, first at local.Magic (op 3 of" in str(refusal.value)
+
+
+@patch.dict(REGISTERED)
+@patch.dict(ELEMENTWISE)
+def test_a_registered_op_stands_in_for_a_missing_one():
+    def cubed(x, offset):
+        return x * x * x + offset
+
+    fs.register_op("OnnxCubed", "{0} * {0} * {0} + {offset}", cubed, attributes={"offset": 0.0})
+    program = fs.compile(parse("g (float[3] x) => (y) { y = local.OnnxCubed<offset = 2.0>(x) }"))
+    np.testing.assert_allclose(program(Y), cubed(Y, 2), rtol=1e-6)
 
 
 def test_nodes_point_at_their_line_of_the_listing():

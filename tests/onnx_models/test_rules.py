@@ -174,6 +174,7 @@ def test_recurrent_layers_stop_at_each_sequences_length(kind, order, attributes)
         ("Add", [X, X.astype(np.float64)], {}, "cannot combine"),
         ("Split", [X, [1, 2]], {"outputs": 2}, "does not split"),
         ("NonZero", [X], {}, "size depends on an input"),
+        ("Pad", [floats(1, 2), [0, 2**40]], {"mode": "wrap"}, "repeats the array"),
         ("Range", [0, 5, 0], {}, "no range"),
         ("DepthToSpace", [IMAGE], {"blocksize": 0}, "do not fit"),
         ("Resize", [X, None, floats(1, 1, 2)], {"mode": "sinc"}, "mode='sinc' is not supported"),

@@ -104,6 +104,8 @@ class Lowering:
     """One walk over a model's ops, for one set of examples. `inputs` has a node for each."""
 
     def __init__(self, model: Model, examples: Mapping[str, Any]) -> None:
+        if len(examples) < len(model.inputs):
+            raise UnsupportedError(f"Two inputs of {model.file} share a name. Export it again.")
         self.model = model
         self.builder = Builder(readable(model.name) or "model")
         self.builder.origin = Origin("input")
@@ -129,6 +131,11 @@ class Lowering:
             yield
         except FusescopeError as error:
             raise type(error)(f"{self.model.place(position)}: {error}") from error.__cause__
+        except MemoryError:
+            raise LimitError(
+                f"{self.model.place(position)}: Its sizes need more memory than is free. Check the "
+                "examples, or export the model again."
+            ) from None
         except _MISFITS as error:
             raise ShapeError(
                 f"{self.model.place(position)}: Its operands and attributes do not fit the op "

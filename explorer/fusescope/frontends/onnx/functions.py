@@ -56,6 +56,11 @@ def bind_attributes(body: FunctionProto, given: Mapping[str, AttributeProto]) ->
                 del node.attribute[position]
 
 
+def check_op_count(count: int) -> None:
+    if count > MAX_OPS:
+        raise LimitError(f"It has more than {MAX_OPS:,} ops. Compile it in parts.")
+
+
 class Inliner:
     """Replaces each call of a model's own functions by the body, within the limits."""
 
@@ -73,8 +78,7 @@ class Inliner:
             )
         for node in nodes:
             self._ops += 1
-            if self._ops > MAX_OPS:
-                raise LimitError(f"It has more than {MAX_OPS:,} ops. Compile it in parts.")
+            check_op_count(self._ops)
             if function := self._functions.get((node.domain, node.op_type, node.overload)):
                 yield from self.inline(self._instance(function, node).node, depth + 1)
                 continue

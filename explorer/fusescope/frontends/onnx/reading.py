@@ -11,7 +11,7 @@ from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper, num
 
 from fusescope.errors import LimitError, OptionError, UnsupportedError
 from fusescope.frontends.onnx import protos
-from fusescope.frontends.onnx.functions import Inliner
+from fusescope.frontends.onnx.functions import Inliner, check_op_count
 from fusescope.frontends.onnx.tensors import array_of
 from fusescope.ir.dtypes import Array
 
@@ -57,6 +57,7 @@ def _file_data(path: Path) -> bytes:
 
 
 def _contents(model: ModelProto, path: Path | None) -> Contents:
+    check_op_count(sum(node.op_type != "Constant" for node in model.graph.node))
     _check_messages(model)
     if not model.graph.output:
         raise UnsupportedError("It holds no graph with outputs. Download or export it again.")

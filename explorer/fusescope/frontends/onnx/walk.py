@@ -24,7 +24,7 @@ from fusescope.ir.graph import MAX_OPS, Node
 
 Operands = Sequence[Node | None]
 Values = MutableMapping[str, Node | Array | None]
-"""A weight stays an array until it is first read."""
+"""A weight is an array, which gets one node when it is first read."""
 
 
 @dataclass(frozen=True)
@@ -34,20 +34,22 @@ class Scope:
     lowering: Lowering
     opsets: Mapping[str, int]
     values: Values
+    weights: dict[int, Node] = field(default_factory=dict)  # by array, which its node keeps alive
     visits: Iterator[int] = field(default_factory=itertools.count)
 
     def read(self, name: str) -> Node | None:
         if name and name not in self.values:
             raise ShapeError(
-                f"The value {name!r} is used before any op gives it. Export the model again."
+                f"The value {name!r} is needed, but no earlier op gives it. Export the model again."
             )
         value = self.values[name] if name else None
         if value is None or isinstance(value, Node):
             return value
-        node = self.values[name] = self.lowering.builder.constant(value)
-        if not node.is_literal:
-            self.lowering.label(node, name)
-        return node
+        if id(value) not in self.weights:
+            node = self.weights[id(value)] = self.lowering.builder.constant(value)
+            if not node.is_literal:
+                self.lowering.label(node, name)
+        return self.weights[id(value)]
 
     def results(self, names: Iterable[str]) -> list[Node]:
         found = [self.read(name) for name in names]
