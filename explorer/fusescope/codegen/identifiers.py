@@ -36,6 +36,7 @@ def _reserved(rows: int) -> frozenset[str]:
     return frozenset([*words, *called, *helpers()])
 
 
+@lru_cache(maxsize=1024)
 def identifier(name: str) -> str:
     """ASCII, and lower case where it is long enough to be a macro or one of CUDA's names."""
     text = "".join(_ascii(letter) for letter in unicodedata.normalize("NFKD", name))

@@ -20,7 +20,8 @@ def write_kernel(
     body, summary = TEMPLATES[schedule.kind](writer, schedule)
     arguments, parameters = writer.signature()
     largest = max(flow.accesses, key=lambda access: access.nbytes).node
-    comment = f"{identifier(flow.graph.name)}, {describe(largest.shape, largest.dtype)}: {summary}."
+    subject = next((product.node for product in flow.of_kind("product")), largest)
+    comment = f"{identifier(flow.graph.name)}, {describe(subject.shape, subject.dtype)}: {summary}."
     flags = FLAGS[options.precision]
     tensor_cores = isinstance(schedule, MatmulSchedule) and schedule.engine == "tensor_cores"
     architecture = 80 if tensor_cores and operand_dtype(flow) != FLOAT16 else 0

@@ -6,6 +6,7 @@ and loaded by them.
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 from fusescope.fusion import cost, domains, rules
 from fusescope.fusion.group import Domain, Group, is_free
@@ -113,13 +114,20 @@ class _Walk:
 
     def _merge_small(self, groups: list[Group]) -> list[Group]:
         """Joins independent groups of one shape that would each take less time than a launch."""
-        alike: dict[object, list[Group]] = {}
+
+        @cache
+        def directions(group: Group) -> set[bool]:
+            return {reads_across_rows(self.graph, n) for n in group.nodes if n.op in REDUCTIONS}
+
+        def joins(host: Group, group: Group) -> bool:
+            agree = self.order.independent(host, group) and directions(host) == directions(group)
+            return agree and self._merge(host, group, None)
+
+        alike: dict[Domain, list[Group]] = {}
         for group in groups:
             if self.options.fuse and group.domain.size <= SMALL_KERNEL:
-                members = (self.graph[name] for name in group.members)
-                ways = {reads_across_rows(self.graph, n) for n in members if n.op in REDUCTIONS}
-                hosts = alike.setdefault((group.domain, frozenset(ways)), [])
-                if not any(self._merge(host, group, None) for host in hosts[-SIBLINGS_TRIED:]):
+                hosts = alike.setdefault(group.domain, [])
+                if not any(joins(host, group) for host in hosts[-SIBLINGS_TRIED:]):
                     hosts.append(group)
         return [group for group in groups if self.order.current(group) is group]
 
@@ -128,8 +136,7 @@ class _Walk:
             host.domain.kind not in ("elementwise", "reduction")
             or not (self.options.fuse or host.call == other.call)
             or host.statements + other.statements > rules.MAX_STATEMENTS
-            or self.order.precedes(host, other)
-            or self.order.precedes(other, host)
+            or not self.order.independent(host, other)
         ):
             return False
         both = [name for name in other.demands if name in host.demands]

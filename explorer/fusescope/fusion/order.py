@@ -21,6 +21,9 @@ class Precedence:
     def precedes(self, first: Group, second: Group) -> bool:
         return bool(self._later[first] & self._bits[second])
 
+    def independent(self, first: Group, second: Group) -> bool:
+        return not self.precedes(first, second) and not self.precedes(second, first)
+
     def link(self, first: Group, second: Group) -> None:
         self._earlier[second].append(first)
         self._spread([first], self._bits[second] | self._later[second])

@@ -8,8 +8,12 @@ The operand of a digit is never negative, so C's `/` and `%` mean what Python's 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from fusescope.ir.dtypes import Shape
+
+remembered = lru_cache(maxsize=2048)
+"""Expressions never change, and the kernels of one program build the same ones again and again."""
 
 
 class Integer:
@@ -72,7 +76,7 @@ class Expr(Integer):
 
     def __add__(self, other: "Expr | int") -> "Expr":
         if isinstance(other, int):
-            return Expr(self.terms, self.constant + other) if other else self
+            return total([(self, 1)], other) if other else self
         return total([(self, 1), (other, 1)])
 
     def __sub__(self, other: "Expr | int") -> "Expr":
@@ -101,10 +105,12 @@ def constant(value: int) -> Expr:
     return Expr((), value)
 
 
+@remembered
 def of_atom(atom: Integer) -> Expr:
     return Expr([(atom, 1)])
 
 
+@remembered
 def variable(name: str, extent: int) -> Expr:
     """A variable that counts to `extent`. One that can only be zero is zero."""
     return of_atom(Variable(name, 0, extent - 1)) if extent > 1 else ZERO
@@ -112,6 +118,11 @@ def variable(name: str, extent: int) -> Expr:
 
 def total(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
     """A weighted sum, in which neighbouring digits of one number are joined again."""
+    return _total(tuple(parts), offset)
+
+
+@remembered
+def _total(parts: tuple[tuple[Expr, int], ...], offset: int) -> Expr:
     terms: dict[Integer, int] = {}
     for expr, weight in parts:
         offset += expr.constant * weight
@@ -149,6 +160,7 @@ def _common_factor(expr: Expr, divisor: int) -> tuple[int, Expr]:
     return factor, Expr([(a, k // factor) for a, k in expr.terms], expr.constant // factor)
 
 
+@remembered
 def _quotient(expr: Expr, divisor: int) -> Expr:
     if divisor == 1:
         return expr
@@ -171,6 +183,7 @@ def _quotient(expr: Expr, divisor: int) -> Expr:
     return of_atom(Digit(expr, divisor, None))
 
 
+@remembered
 def _remainder(expr: Expr, divisor: int) -> Expr:
     expr = Expr([(a, k) for a, k in expr.terms if k * a.multiple % divisor], expr.constant)
     expr -= expr.low // divisor * divisor
@@ -194,6 +207,7 @@ def flatten(index: Sequence[Expr], shape: Shape) -> Expr:
     return total((part, math.prod(shape[axis + 1 :])) for axis, part in enumerate(index))
 
 
+@remembered
 def unflatten(offset: Expr, shape: Shape) -> tuple[Expr, ...]:
     """The index at a row-major offset, which is taken to lie inside `shape`."""
     index, stride, size = [], math.prod(shape), math.prod(shape)

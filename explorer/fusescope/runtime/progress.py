@@ -1,6 +1,7 @@
 """Progress bars that appear only when work turns out to be long."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,11 +21,13 @@ class Progress:
         self._total = total
         self._began = time.monotonic()
         self._bar: Any = None
+        # A background thread's bar would land in whichever cell is running.
+        self._shown = threading.current_thread() is threading.main_thread()
 
     def reach(self, done: int) -> None:
         if self._bar is not None:
             self._bar.update(done - self._bar.n)
-        elif done < self._total and time.monotonic() - self._began > PATIENCE_SECONDS:
+        elif self._shown and done < self._total and time.monotonic() - self._began > PATIENCE_SECONDS:
             from tqdm.auto import tqdm
 
             self._bar = tqdm(initial=done, leave=False, **self._options)
