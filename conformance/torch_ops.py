@@ -4,10 +4,11 @@
     python conformance/torch_ops.py add softmax     # some ops
 
 An op passes if its first ten samples all give PyTorch's results. Every tensor of a sample is an
-input of the program, so nothing is folded away. The exit status is 1 after a wrong answer or a crash.
+input of the program, so nothing is folded away. A wrong answer or a crash gives exit status 1.
 """
 
 import argparse
+import contextlib
 import itertools
 import random
 import sys
@@ -20,8 +21,14 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import fusescope as fs
+from fusescope.errors import KernelError
+from fusescope.frontends.torch.lowerings import KINDS, LOWERINGS
+from fusescope.frontends.torch.tensors import TORCH_DTYPES
+from fusescope.runtime import precompile
 
 SAMPLES = 10
+BATCH = 25
+DTYPES = {ours.name: theirs for ours, theirs in TORCH_DTYPES.items()}
 VERDICTS = ("pass", "refused", "not comparable", "wrong", "crash")
 TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2}
 TOLERANCE = 1e-4
@@ -68,60 +75,92 @@ def compare(got, want):
             torch.testing.assert_close(a, b, rtol=0, atol=0)
 
 
-def run_kernels(function, tensors, target):
-    return fs.compile(function, *tensors, target=target)(*tensors)
-
-
-def judge(name, dtype=torch.float32, target=None, samples=SAMPLES, run=run_kernels):
-    """A refused sample does not end the op, since a later one could still be wrong."""
-    op = OPS[name]
-    if name in UNINITIALISED:
-        return Result(name, "not comparable", 0, "its result is uninitialised")
-    if not op.supports_dtype(dtype, "cpu"):
-        return Result(name, "not comparable", 0, f"it has no {dtype} samples on the CPU")
-    passed, refusal = 0, ""
-    torch.manual_seed(0)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for k, sample in enumerate(itertools.islice(op.sample_inputs("cpu", dtype), samples)):
+def prepare(name, dtype, target):
+    """For each sample: its function, its tensors, and its Program or the error in its place."""
+    op, trials = OPS[name], []
+    if name not in UNINITIALISED and op.supports_dtype(dtype, "cpu"):
+        torch.manual_seed(0)
+        for sample in itertools.islice(op.sample_inputs("cpu", dtype), SAMPLES):
             function, tensors = as_function(op, sample)
-            ours, theirs = copies(tensors), copies(tensors)
             try:
-                got = run(function, ours, target)
-            except fs.FusescopeError as error:
-                refusal = refusal or " ".join(str(error).split())
-                continue
+                program = fs.compile(function, *copies(tensors), target=target)
             except Exception as error:
+                program = error
+            trials.append((function, tensors, program))
+    return trials
+
+
+def judge(name, trials):
+    """A refused sample does not end the op, since a later one could still be wrong."""
+    passed, refusal = 0, ""
+    for k, (function, tensors, program) in enumerate(trials):
+        ours, theirs = copies(tensors), copies(tensors)
+        try:
+            if isinstance(program, Exception):
+                raise program
+            got = program(*ours)
+        except Exception as error:
+            if isinstance(error, KernelError) or not isinstance(error, fs.FusescopeError):
                 return Result(name, "crash", passed, f"sample {k}: {error!r}")
-            try:
-                compare([got, ours], [function(*theirs), theirs])
-            except (AssertionError, ValueError) as error:
-                return Result(name, "wrong", passed, f"sample {k}: {' '.join(str(error).split())}")
-            passed += 1
+            refusal = refusal or " ".join(str(error).split())
+            continue
+        try:
+            compare([got, ours], [function(*theirs), theirs])
+        except (AssertionError, ValueError) as error:
+            return Result(name, "wrong", passed, f"sample {k}: {' '.join(str(error).split())}")
+        passed += 1
     if refusal:
         return Result(name, "refused", passed, refusal)
     return Result(name, "pass" if passed else "not comparable", passed)
+
+
+def results(names, dtype=torch.float32, target=None):
+    """Many ops' kernels share a start of the compiler."""
+    for start in range(0, len(names), BATCH):
+        with warnings.catch_warnings(action="ignore"):
+            batch = {name: prepare(name, dtype, target) for name in names[start : start + BATCH]}
+            programs = [program for trials in batch.values() for *_, program in trials]
+            with contextlib.suppress(KernelError):  # The op at fault meets it again.
+                precompile(each._build.plan for each in programs if isinstance(each, fs.Program))
+            judged = [judge(name, trials) for name, trials in batch.items()]
+        yield from judged
+
+
+def seeded_slice(names, count):
+    return random.Random(0).sample(names, min(count, len(names)))
+
+
+def lowered_ops():
+    """The manual's table of the ATen ops that have a lowering of their own."""
+    rows = ["| Kind | ATen ops |", "|---|---|"]
+    for kind, module in KINDS.items():
+        names = [name for name, rule in LOWERINGS.items() if rule.__module__ == module.__name__]
+        names = sorted({name.partition(".")[0] for name in names if "::" not in name})
+        rows.append(f"| {kind} | {' '.join(f'`{name}`' for name in names)} |")
+    return "\n".join(rows)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("ops", nargs="*", metavar="op", help="names in op_db; by default all")
     parser.add_argument("--target", help="by default the GPU present, else the emulator")
-    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--dtype", default="float32", choices=DTYPES)
     parser.add_argument("--slice", type=int, metavar="N", help="a seeded choice of N ops")
+    parser.add_argument("--list", action="store_true", help="print the table of lowered ops")
     arguments = parser.parse_args()
+    if arguments.list:
+        return print(lowered_ops())
     if unknown := [name for name in arguments.ops if name not in OPS]:
         parser.error(f"op_db has no {', '.join(unknown)}")
     names = arguments.ops or list(OPS)
     if arguments.slice:
-        names = random.Random(0).sample(names, arguments.slice)
+        names = seeded_slice(names, arguments.slice)
 
     counts = Counter()
-    print(f"{'op':48}{'verdict':16}{'samples':>7}  detail")
-    for name in names:
-        result = judge(name, getattr(torch, arguments.dtype), arguments.target)
-        counts[result.verdict] += 1
-        print(f"{name:48}{result.verdict:16}{result.samples:7}  {result.detail[:200]}", flush=True)
+    print(f"{'op':52}{'verdict':16}{'samples':>7}  detail")
+    for op, verdict, samples, detail in results(names, DTYPES[arguments.dtype], arguments.target):
+        counts[verdict] += 1
+        print(f"{op:52}{verdict:16}{samples:7}  {detail[:200]}", flush=True)
     print("\n| Verdict | Ops |\n|---|---|")
     for verdict in VERDICTS:
         print(f"| {verdict} | {counts[verdict]} |")

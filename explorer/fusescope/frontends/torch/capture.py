@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fusescope.errors import OptionError, UnsupportedError
 from fusescope.frontends.base import Call, Listing, Spec
+from fusescope.frontends.torch.modules import Attribute
 from fusescope.frontends.torch.structure import filled, tensors_in
 from fusescope.frontends.torch.tensors import check_plain, on_stream_of, to_array, to_tensor
 from fusescope.ir.dtypes import Array
@@ -47,7 +48,7 @@ class TorchCapture:
     sources: tuple[int, ...]  # for each tensor of the result: its place in outputs + arguments
     written: tuple[int, ...]
     weights: tuple[Weight, ...]
-    modes: tuple[tuple[nn.Module, bool], ...]
+    attributes: tuple[Attribute, ...]
     device: torch.device
     differentiates: bool
 
@@ -133,16 +134,16 @@ class TorchCapture:
 
     def _check_model(self) -> None:
         """The passes have folded some weights, so a changed model would run half old, half new."""
-        for weight in self.weights:
-            if state_of(weight.tensor) != weight.state:
-                raise OptionError(
-                    f"The tensor `{weight.name}` has changed since {self.graph.name} was compiled. "
-                    "Compile it again, or pass what changes as an argument."
-                )
-        if any(module.training != training for module, training in self.modes):
+        changed = [each.name for each in self.weights if state_of(each.tensor) != each.state]
+        changed += [
+            f"{path}.{name}".lstrip(".")
+            for path, table, name, value in self.attributes
+            if table.get(name) is not value
+        ]
+        if changed:
             raise OptionError(
-                f"train() or eval() was called since {self.graph.name} was compiled. "
-                "Compile it again."
+                f"`{changed[0]}` has changed since {self.graph.name} was compiled. "
+                "Compile it again, or pass what changes as an argument."
             )
 
     def _check_writable(self, position: int, tensors: Sequence[Any]) -> None:

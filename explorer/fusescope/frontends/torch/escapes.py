@@ -29,6 +29,8 @@ REFUSED: dict[Any, str] = {
 READ_VALUES = frozenset({Tensor.tolist, Tensor.numpy, Tensor.__array__})
 READ_LISTS = frozenset({torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor})
 READ_SECOND = frozenset({torch.tensor_split, Tensor.tensor_split})
+PLAIN_CALLS = ("custom_function_call", "wrap_with_autocast", "wrap_with_set_grad_enabled")
+"""The higher-order ops that only call their function."""
 
 
 class Escapes(TorchFunctionMode):
@@ -43,8 +45,8 @@ class Escapes(TorchFunctionMode):
         trace, kwargs = self._trace, kwargs or {}
         if func in REFUSED:
             trace.refuse(REFUSED[func])
-        if isinstance(func, HigherOrderOperator) and not func.name().startswith("wrap_with_"):
-            trace.refuse(f"{func.name()} is not supported. Use torch.where, or a Python loop.")
+        if isinstance(func, HigherOrderOperator) and func.__name__ not in PLAIN_CALLS:
+            trace.refuse(f"{func.__name__} is not supported. Use torch.where, or a Python loop.")
         if func in READ_VALUES:
             values = self._known(args[0])
             with _disable_current_modes():

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import sys
+import threading
 import traceback
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -11,6 +12,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import grad_mode
+from torch.backends import cudnn, mkldnn
 from torch.export import ExportedProgram
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -26,6 +29,8 @@ from fusescope.frontends.torch.trace import Trace, needed_for
 from fusescope.frontends.torch.tracer import Tracer, unwrapped
 from fusescope.ir.graph import Origin
 from fusescope.ir.naming import name_nodes
+
+_settings_lock = threading.RLock()  # tracing changes settings that all of PyTorch shares
 
 
 class TorchSource:
@@ -148,7 +153,7 @@ class TorchSource:
                 Weight(names.get(key, "captured"), tensor, state_of(tensor))
                 for key, (tensor, _) in trace.weights.items()
             ),
-            modes=tuple(trace.modules.modes),
+            attributes=trace.modules.relied_on(trace.weights),
             device=trace.device,
             differentiates=trace.places.saw_backward,
         )
@@ -177,11 +182,14 @@ class TorchSource:
 def _tracing(trace: Trace) -> Iterator[None]:
     try:
         with (
+            _settings_lock,
             without_autocast(trace.device),
+            mkldnn.flags(enabled=False, allow_tf32=None),
+            cudnn.flags(enabled=False),
             sdpa_kernel(SDPBackend.MATH),  # attention as its products and its softmax
-            torch.autograd.set_multithreading_enabled(False),  # the backward pass keeps our stack
-            torch.autograd._force_original_view_tracking(True),  # and repeats views, not strides
-            torch.compiler._compile_session_context(),  # type: ignore[no-untyped-call]
+            grad_mode.set_multithreading_enabled(False),  # the backward pass keeps our stack
+            grad_mode._force_original_view_tracking(True),  # and repeats views, not strides
+            torch.compiler._compile_session_context(),
             Escapes(trace),
             trace,
         ):

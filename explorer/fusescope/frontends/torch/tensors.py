@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from fusescope.errors import MissingToolError, UnsupportedError
 from fusescope.frontends.base import Spec
@@ -57,7 +58,7 @@ def to_array(tensor: Tensor | Spec) -> Any:
 def to_tensor(array: Any) -> Tensor:
     if array.dtype == BFLOAT16:
         return to_tensor(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
+    return torch.from_numpy(array) if isinstance(array, np.ndarray) else from_dlpack(array)
 
 
 @contextmanager

@@ -28,6 +28,9 @@ from fusescope.ir.graph import Graph, Node, Origin
 aten = torch.ops.aten
 Arguments = dict[str, Any]
 
+MAX_REENTRIES = 2
+"""A decomposition may call its own op on simpler operands, or on the same ones without end."""
+
 
 class Trace(TorchDispatchMode):
     """One run of the program. An op that has no lowering is noted, and the run goes on."""
@@ -92,7 +95,7 @@ class Trace(TorchDispatchMode):
     def _dispatch(self, func: OpOverload, args: Sequence[Any], kwargs: Arguments) -> Any:
         if func is aten._local_scalar_dense.default:
             return self.known(args[0]).item()
-        if func._can_decompose():  # type: ignore[no-untyped-call]
+        if func._can_decompose():
             with self:
                 return func.decompose(*args, **kwargs)
         if torch.Tag.nondeterministic_seeded in func.tags:
@@ -106,15 +109,20 @@ class Trace(TorchDispatchMode):
         lowering = LOWERINGS.get(f"{name_of(func)}.{func._overloadname}")
         if lowering := lowering or LOWERINGS.get(name_of(func)):
             return self._lower(lowering, func, args, kwargs, metas)
-        if registry.is_registered(func.name()) and not func._schema.is_mutable:
+        if registry.is_registered(name_of(func)) and not func._schema.is_mutable:
             return self._lower(_stand_in(func), func, args, kwargs, metas)
-        if func in decomposition_table and self._running.count(func) < 3:
+        if self._may_decompose(func, args):
             with self:
                 result = decomposition_table[func](*args, **kwargs)
             if result is not NotImplemented:
                 return self._decomposed(func, result, metas)
         self.missing.setdefault(self.builder.origin.call, self.builder.origin)
         return tree_map_only(Tensor, lambda meta: self.input("missing", meta), metas)
+
+    def _may_decompose(self, func: OpOverload, args: Sequence[Any]) -> bool:
+        if "upsample" in name_of(func) and not args[0].is_floating_point():
+            return False  # the decomposition rounds integers otherwise than the op does
+        return func in decomposition_table and self._running.count(func) <= MAX_REENTRIES
 
     def _infer(self, func: OpOverload, args: Sequence[Any], kwargs: Arguments) -> Any:
         """The op's results as meta tensors, so shapes and promotion are PyTorch's own."""
@@ -262,7 +270,7 @@ def _stand_in(func: OpOverload) -> Callable[..., list[Node]]:
         names = (each.name for each in func._schema.arguments)
         named = dict(zip(names, values, strict=False)) | keywords
         operands = [x for x in tree_leaves(named) if isinstance(x, Node)]
-        return registry.stand_in(op.builder, func.name(), operands, named)
+        return registry.stand_in(op.builder, name_of(func), operands, named)
 
     return lower
 

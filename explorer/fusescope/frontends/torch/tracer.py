@@ -33,12 +33,12 @@ class Tracer(Tensor):
         """Takes another's shape and memory, as `unsqueeze_` does."""
         self.meta, self.memory = other.meta, other.memory
         layout = other.storage_offset(), other.shape, other.stride()
-        with no_dispatch(), torch._C._PreserveDispatchKeyGuard():  # type: ignore[attr-defined]
+        with no_dispatch(), torch._C._PreserveDispatchKeyGuard():
             torch._C._set_meta_in_tls_dispatch_include(True)
-            self.set_(other.untyped_storage(), *layout)  # type: ignore[arg-type]
+            self.set_(other.untyped_storage(), *layout)
 
     @classmethod
-    def __torch_dispatch__(cls, *arguments: Any, **keywords: Any) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, *arguments: Any, **keywords: Any) -> Any:
         raise UnsupportedError(
             "This tensor was kept from a run that fusescope traced, and has no values. Have the "
             "function return what it computes, and not store it."

@@ -66,6 +66,11 @@ def gather(op: Op, x: Node, axis: int, index: Node, sparse_grad: bool) -> Node:
     return op.builder.reshape(picked, op.shape)
 
 
+@lowers("take")
+def take(op: Op, x: Node, index: Node) -> Node:
+    return indexing.take(op.builder, op.builder.reshape(x, [x.size]), index, 0)
+
+
 @lowers("index", "_unsafe_index")
 def index(op: Op, x: Node, indices: Sequence[Node | None]) -> Node:
     return indexing.gather(op.builder, x, _subscript(op, x, indices))

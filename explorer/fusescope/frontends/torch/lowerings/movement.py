@@ -8,6 +8,7 @@ from fusescope.errors import UnsupportedError
 from fusescope.frontends.composites import movement
 from fusescope.frontends.composites.convolution import pad_space
 from fusescope.frontends.torch.lowerings.table import Op, Operand, lowers
+from fusescope.frontends.torch.memory import Storage, View
 from fusescope.ir.builder import normal_axis
 from fusescope.ir.dtypes import FLOAT64, INT64, is_float
 from fusescope.ir.graph import Node
@@ -118,6 +119,13 @@ def slice_scatter(op: Op, x: Node, values: Node, axis: int, *cells: int | None) 
 def select_scatter(op: Op, x: Node, values: Node, axis: int, index: int) -> Node:
     values = movement.expand_dims(op.builder, values, [axis])
     return slice_scatter(op, x, values, axis, index, index + 1 or None)
+
+
+@lowers("diagonal_scatter")
+def diagonal_scatter(op: Op, x: Node, values: Node, *which: int) -> Node:
+    whole = View(Storage(x))
+    whole.through(op.builder, diagonal(op, x, *which)).write(op.builder, op.value(values))
+    return whole.read(op.builder)
 
 
 @lowers("select_backward")

@@ -116,7 +116,7 @@ def _pools(rank: int) -> None:
         windows = _windows(rank, *settings)
         return [pooling.max_pool(op.builder, x, windows), _winners(op, x, windows)]
 
-    @lowers(f"max_pool{rank}d_with_indices_backward")
+    @lowers(f"max_pool{rank}d_with_indices_backward", f"adaptive_max_pool{rank}d_backward")
     def max_pool_backward(op: Op, gradient: Node, x: Node, *settings: Any) -> Node:
         builder, leading = op.builder, x.shape[:-rank]
         flat = [*leading, math.prod(gradient.shape[-rank:])]
@@ -156,6 +156,24 @@ def _pools(rank: int) -> None:
     @lowers(f"_adaptive_avg_pool{rank}d")
     def adaptive_average_pool(op: Op, x: Node, sizes: Sizes) -> Node:
         return pooling.adaptive_pool(op.builder, x, op.shape[-rank:], "mean")
+
+    @lowers(f"adaptive_max_pool{rank}d")
+    def adaptive_max_pool(op: Op, x: Node, sizes: Sizes) -> list[Node]:
+        builder, space, sizes = op.builder, x.shape[-rank:], op.shape[-rank:]
+        places = np.zeros((1, 1), np.int64)  # a row for each window; short ones repeat a cell
+        for n, o in zip(space, sizes, strict=True):
+            starts, ends = np.arange(o) * n // o, -(-np.arange(1, o + 1) * n // o)
+            cells = starts[:, None] + np.arange((ends - starts).max())
+            places = places[:, None, :, None] * n + np.minimum(cells.T, ends - 1).T[:, None]
+            places = places.reshape(len(places) * o, -1)
+        table = builder.constant(places.reshape(*sizes, -1))
+        flat = builder.reshape(x, [*x.shape[:-rank], math.prod(space)])
+        values = indexing.take(builder, flat, table, -1)
+        best = builder.reduce("argmax", values, [-1], keepdims=True)
+        winners = indexing.take_along_axis(
+            builder, builder.broadcast(table, values.shape), best, -1
+        )
+        return [pooling.adaptive_pool(builder, x, sizes, "max"), builder.reshape(winners, op.shape)]
 
 
 def _pads_and_resizes(rank: int) -> None:

@@ -1,0 +1,74 @@
+"""`torch.compile(model, backend="fusescope")`.
+
+Dynamo cuts a program into graphs, and AOTAutograd adds a backward graph to each that needs one.
+Every graph becomes a Program when it first runs, and is appended to `programs`.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch._dynamo.backends.common import aot_autograd
+
+from fusescope.program import Program, compile
+
+__all__ = ["backend", "programs"]
+
+programs: deque[Program] = deque(maxlen=64)
+"""The latest Programs, oldest first. Each holds the tensors of its first run, as its examples."""
+
+Order = tuple[int, ...] | None
+"""A tensor's axes, outermost in memory first. None for a result that is not a tensor."""
+
+_numbers = itertools.count()
+
+
+def backend(
+    graph: fx.GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None
+) -> Any:
+    """`options` are those of `fs.compile`."""
+    name, options = f"graph{next(_numbers)}", options or {}
+    return aot_autograd(
+        fw_compiler=partial(_compiler, name, options),
+        bw_compiler=partial(_compiler, f"{name}_backward", options),
+        keep_inference_input_mutations=False,
+    )(graph, examples)
+
+
+def _compiler(
+    name: str, options: Mapping[str, Any], graph: fx.GraphModule, examples: Sequence[Any]
+) -> Callable[[list[Any]], list[Any]]:
+    returned: Any = graph.graph.output_node().args[0]
+    orders = [_memory_order(node) for node in returned]
+    graph.__name__ = name  # type: ignore[assignment]
+    program: Program | None = None
+
+    def run(arguments: list[Any]) -> list[Any]:
+        nonlocal program
+        if all(order is None for order in orders):  # it only computes on sizes
+            return list(graph(*arguments))
+        arguments = [x.detach() if isinstance(x, Tensor) else x for x in arguments]
+        if program is None:
+            program = compile(graph, *arguments, **options)
+            programs.append(program)
+        return list(map(_laid_out, program(*arguments), orders))
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run
+
+
+def _memory_order(node: Any) -> Order:
+    value = node.meta.get("val") if isinstance(node, fx.Node) else None
+    return value.dim_order() if isinstance(value, Tensor) else None
+
+
+def _laid_out(result: Any, order: Order) -> Any:
+    """Kernels write contiguous results. The code after the graph counts on eager's strides."""
+    if order is None or list(order) == sorted(order):
+        return result
+    empty = torch.empty_permuted(result.shape, order, dtype=result.dtype, device=result.device)
+    return empty.copy_(result)
