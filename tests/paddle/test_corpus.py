@@ -1,6 +1,7 @@
 """Programs that Paddle saved, against the outputs that Paddle gave."""
 
 import shutil
+from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -11,14 +12,12 @@ from fusescope.runtime import precompile
 from .paddle_files import CASES, CORPUS, assert_matches, capture, evaluated, load_case
 
 PRINTED = [name for name in CASES if (CORPUS / name / "program.txt").exists()]
-EXECUTED = [name for name in CASES if not name.endswith("common_ops")]
-"""The other two test the importer's tables, so the evaluator is enough."""
 
 
 @pytest.fixture(scope="module")
 def compiled_together():
     """One run of the host compiler for many kernels is much quicker than a run for each case."""
-    examples = [(case.folder, case.inputs) for case in map(load_case, EXECUTED)]
+    examples = [(case.folder, case.inputs) for case in map(load_case, CASES)]
     targets = ["h100", "cpu"]
     precompile(fs.compile(*each, target=t)._build.plan for each in examples for t in targets)
 
@@ -29,7 +28,7 @@ def test_imported_graph_matches_paddle(name):
     assert_matches(evaluated(case.folder, *case.inputs.values()), case)
 
 
-@pytest.mark.parametrize("name", EXECUTED)
+@pytest.mark.parametrize("name", CASES)
 @pytest.mark.usefixtures("compiled_together")
 def test_kernels_match_paddle(name, compile_here):
     case = load_case(name)
@@ -78,3 +77,11 @@ def test_nodes_keep_the_op_name_and_layer_path():
     assert node.origin.op == "pd_op.add"
     assert line == "%5 = pd_op.add(%4, %1) : float32[2, 17, 40] # /Linear/"
     assert captured.notes == ()
+
+
+def test_the_sample_detector_finds_a_square():
+    image = np.zeros((1, 1, 32, 32), np.float32)
+    image[..., 4:14, 16:26] = 1
+    rows, counts = evaluated(files("fusescope") / "frontends/paddle/samples/ssd", image)
+    assert (rows[:, 0].tolist(), counts.tolist()) == ([2], [1])
+    np.testing.assert_allclose(32 * rows[0, 2:], [16, 4, 26, 14], atol=1.5)

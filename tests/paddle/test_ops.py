@@ -9,7 +9,6 @@ from scipy import ndimage, signal, special
 
 import fusescope as fs
 from fusescope.errors import ShapeError, UnsupportedError
-from fusescope.frontends.numpy.extensions import register_op
 from fusescope.ir import registry
 
 from .paddle_files import capture, evaluated, write_program_desc
@@ -303,7 +302,7 @@ def test_unsupported_ops_are_listed_together_with_counts(tmp_path):
 @mock.patch.dict(registry.REGISTERED)
 @mock.patch.dict(registry.ELEMENTWISE)
 def test_a_registered_op_stands_in_for_an_unknown_one(tmp_path):
-    register_op("softsign", "{0} / (1.0f + fabsf({0}))", lambda x: x / (1 + np.abs(x)))
+    fs.register_op("softsign", "{0} / (1.0f + fabsf({0}))", lambda x: x / (1 + np.abs(x)))
     expected = X / (1 + np.abs(X))
     np.testing.assert_allclose(evaluated(printed("pd_op.softsign", [X], "", X), X), expected)
     np.testing.assert_allclose(evaluated(one_op(tmp_path, "softsign", {"X": X}, {}), X), expected)

@@ -33,7 +33,7 @@ PASTED = "the pasted program"
 LONGEST_SETTING = 60
 
 _CHOICE = re.compile(r"#program=(\d{1,9})\s*\Z")
-_NOT_A_PATH = re.compile(rf"\n|\(%|{files.JSON_MARK}")
+_NOT_A_PATH = re.compile(rf"\n|\(%|\{{\Z|{files.JSON_MARK}")
 _JSON = re.compile(rf"\W{{0,64}}{files.JSON_MARK}")
 
 
