@@ -72,6 +72,16 @@ def test_an_epilogue_takes_broadcasts_casts_several_outputs_and_views(compile_he
     assert indices["scale"] == "out_row"
 
 
+def test_an_epilogue_stays_with_its_product_when_a_norm_follows():
+    def function(x, w, residual):
+        h = np.maximum(x @ w, 0) + residual
+        return fs.nn.rms_norm(h)
+
+    product, norm = fs.compile(function, *whole((40, 32), (32, 24), (40, 24)), target="t4").kernels
+    assert [step.node for step in product.steps if step.kind == "store"] == ["h"]
+    assert {step.node for step in norm.steps if step.kind == "load"} == {"h"}
+
+
 def test_a_library_call_has_no_source_and_says_why_nothing_fuses():
     arguments = whole((40, 32), (24, 32))
     program = fs.compile(lambda x, w: np.tanh(x @ w.T), *arguments, target="cpu")

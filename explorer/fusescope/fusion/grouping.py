@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import cache
 
 from fusescope.fusion import cost, domains, rules
+from fusescope.fusion.anchors import anchors_of, epilogues_of
 from fusescope.fusion.group import Domain, Group, is_free
 from fusescope.fusion.order import Precedence, in_launch_order
 from fusescope.ir.access import Point, reduced_length
-from fusescope.ir.graph import CALLS, REDUCTIONS, SCANS, SOURCES, VIEWS, Graph, Node
+from fusescope.ir.graph import CALLS, REDUCTIONS, SOURCES, VIEWS, Graph, Node
 from fusescope.ir.index import ZERO
 from fusescope.ir.layout import is_pointwise, reads_across_rows
-from fusescope.ir.ops import ELEMENTWISE
 from fusescope.options import Options
 
 MAX_SIBLING_BUFFERS = 32
@@ -40,30 +40,11 @@ def fuse(graph: Graph, options: Options) -> Fusion:
     return walk.finish()
 
 
-def _anchors(graph: Graph) -> dict[str, Node]:
-    """For each value that only finishes off a reduction, a scan or a product: that op."""
-    anchors: dict[str, Node] = {}
-    for node in graph.nodes:
-        generated_product = node.op == "matmul" and not node.attrs
-        if node.op in REDUCTIONS or node.op in SCANS or generated_product:
-            anchors[node.name] = node
-        elif node.op in ELEMENTWISE or node.op in ("reshape", "transpose"):
-            found = [
-                anchors[operand.name]
-                for operand in graph.operands(node)
-                if operand.name in anchors and operand.name not in graph.cuts
-                if operand.size == node.size
-            ]
-            if found:
-                anchors[node.name] = max(found, key=lambda anchor: graph.position[anchor.name])
-    return anchors
-
-
 class _Walk:
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph, self.options = graph, options
         self.outputs = set(graph.outputs)
-        self.anchors = _anchors(graph)
+        self.anchors, self.epilogues = anchors_of(graph), epilogues_of(graph)
         self.order = Precedence()
         self.groups: list[Group] = []
         self.readers: dict[str, list[Group]] = {}
@@ -177,7 +158,11 @@ class _Walk:
         fits: dict[Group, Group] = {}
         refused: dict[Group, str] = {}
         for group in readers:
-            fit = rules.refusal(group, node, self.options) or rules.fitted(group, node)
+            fit = (
+                rules.refusal(group, node, self.options)
+                or self._belongs_to_product(group, node)
+                or rules.fitted(group, node)
+            )
             if isinstance(fit, str):
                 refused[group] = fit
             else:
@@ -195,6 +180,14 @@ class _Walk:
             fits = {}
         if why_stored is not None:
             self._store(node, fits, dict.fromkeys(fits, why_stored) | refused)
+
+    def _belongs_to_product(self, group: Group, node: Node) -> str | None:
+        if node.name not in self.epilogues or group.domain.kind not in ("reduction", "scan"):
+            return None
+        return (
+            f"A product and a {group.domain.kind} share out their threads differently, so one "
+            f"value must pass between them. {node.name} ends the product's epilogue."
+        )
 
     def _why_not_repeated(self, node: Node, fits: dict[Group, Group]) -> str | None:
         """Why `node` is stored although each of its readers could compute it, if it is."""

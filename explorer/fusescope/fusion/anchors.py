@@ -1,0 +1,45 @@
+"""Which values only finish off a costly op, and so belong in that op's kernel."""
+
+from collections import Counter
+
+from fusescope.ir.graph import REDUCTIONS, SCANS, Graph, Node
+from fusescope.ir.ops import ELEMENTWISE
+
+
+def _is_generated_product(node: Node) -> bool:
+    return node.op == "matmul" and not node.attrs.get("library")
+
+
+def _continued(graph: Graph, node: Node) -> list[Node]:
+    """The operands of which `node` takes each element once."""
+    if node.op not in ELEMENTWISE and node.op not in ("reshape", "transpose"):
+        return []
+    return [x for x in graph.operands(node) if x.size == node.size and x.name not in graph.cuts]
+
+
+def anchors_of(graph: Graph) -> dict[str, Node]:
+    """For each value that only finishes off a reduction, a scan or a product: that op."""
+    anchors: dict[str, Node] = {}
+    for node in graph.nodes:
+        if node.op in REDUCTIONS or node.op in SCANS or _is_generated_product(node):
+            anchors[node.name] = node
+        elif found := [anchors[x.name] for x in _continued(graph, node) if x.name in anchors]:
+            anchors[node.name] = max(found, key=lambda anchor: graph.position[anchor.name])
+    return anchors
+
+
+def epilogues_of(graph: Graph) -> set[str]:
+    """Values that a product's kernel can store in the product's place, at no cost in bytes."""
+    uses = Counter(name for node in graph.nodes for name in set(node.inputs))
+    products: dict[str, Node] = {}
+    for node in graph.nodes:
+        if _is_generated_product(node):
+            products[node.name] = node
+        for operand in _continued(graph, node):
+            if operand.name in products and uses[operand.name] == 1:
+                products[node.name] = products[operand.name]
+    return {
+        name
+        for name, product in products.items()
+        if graph[name].op in ELEMENTWISE and graph[name].nbytes <= product.nbytes
+    }
