@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, fx
 from torch._dynamo.backends.common import aot_autograd
 
+from fusescope.frontends.torch.source import plain_ops
 from fusescope.program import Program, compile
 
 __all__ = ["backend", "programs"]
@@ -32,11 +33,13 @@ def backend(
 ) -> Any:
     """`options` are those of `fs.compile`."""
     name, options = f"graph{next(_numbers)}", options or {}
-    return aot_autograd(
+    with_backward = aot_autograd(
         fw_compiler=partial(_compiler, name, options),
         bw_compiler=partial(_compiler, f"{name}_backward", options),
         keep_inference_input_mutations=False,
-    )(graph, examples)
+    )
+    with plain_ops():
+        return with_backward(graph, examples)
 
 
 def _compiler(

@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch import nn
 
+import fusescope as fs
 from fusescope.torch_backend import backend, programs
 
 CPU = {"target": "cpu"}
@@ -64,3 +65,18 @@ def test_dynamic_shapes_and_scalars():
     for size, factor in ((4, 2.0), (6, 3.0), (8, 0.5)):
         x = torch.randn(size)
         torch.testing.assert_close(compiled(x, factor), scaled(x, factor))
+
+
+def test_a_transformer_layer(monkeypatch):
+    monkeypatch.setattr(torch.backends.mha, "_is_fastpath_enabled", False)
+    model, x = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval(), torch.randn(2, 3, 8)
+    with torch.no_grad():
+        compiled = torch.compile(lambda x: model(x), backend="fusescope", options=CPU)
+        torch.testing.assert_close(compiled(x), model(x))
+    assert len(programs) == 1
+
+
+def test_a_refusal_names_the_users_line():
+    compiled = torch.compile(lambda x: x + torch.rand_like(x), backend="fusescope")
+    with pytest.raises(fs.FusescopeError, match=r"test_backend.py:\d+\): rand_like draws"):
+        compiled(torch.ones(3))

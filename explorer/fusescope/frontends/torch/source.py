@@ -172,21 +172,33 @@ class TorchSource:
                 return error
             cause = ShapeError(f"PyTorch rejects this: {error}")
         frames += traceback.walk_tb(cause.__traceback__)
-        users = [place(f.f_code.co_filename, line) for f, line in frames if is_users(f)]
-        module = getattr(trace.builder.origin, "module", "") if users or trace.refusal else ""
-        where = (users[-1] if users else self.name) + (f" in {module}" if module else "")
+        users = [(frame.f_code.co_filename, line) for frame, line in frames if is_users(frame)]
+        origin = trace.builder.origin
+        if users and users[-1][0].startswith("<eval_with_key>") and origin.file and origin.line:
+            users.append((origin.file, origin.line))  # the line that fx generated its code from
+        module = getattr(origin, "module", "") if users or trace.refusal else ""
+        where = (place(*users[-1]) if users else self.name) + (f" in {module}" if module else "")
         return type(cause)(f"{where}: {cause}")
+
+
+@contextmanager
+def plain_ops() -> Iterator[None]:
+    """Makes PyTorch spell attention and recurrence as products, not as one library's kernels."""
+    with (
+        _settings_lock,
+        mkldnn.flags(enabled=False, allow_tf32=None),
+        cudnn.flags(enabled=False),
+        sdpa_kernel(SDPBackend.MATH),
+    ):
+        yield
 
 
 @contextmanager
 def _tracing(trace: Trace) -> Iterator[None]:
     try:
         with (
-            _settings_lock,
+            plain_ops(),
             without_autocast(trace.device),
-            mkldnn.flags(enabled=False, allow_tf32=None),
-            cudnn.flags(enabled=False),
-            sdpa_kernel(SDPBackend.MATH),  # attention as its products and its softmax
             grad_mode.set_multithreading_enabled(False),  # the backward pass keeps our stack
             grad_mode._force_original_view_tracking(True),  # and repeats views, not strides
             torch.compiler._compile_session_context(),
