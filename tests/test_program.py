@@ -60,6 +60,8 @@ def test_a_bad_option_is_refused_with_the_good_ones(options, message):
 def test_fast_precision_keeps_halves_in_float32_but_respects_casts():
     big, small = np.float16([2048]), np.float16([0.75])
     assert fs.compile(lambda a, b: a + b - a, big, small, precision="fast")(big, small) == 0.75
+    square = fs.compile(lambda h: (h * h).astype(h.dtype).astype(np.float32), big, precision="fast")
+    assert square(big) == np.inf
     rounded = fs.compile(lambda x: x.astype(np.float16).astype(np.float32), X, precision="fast")
     np.testing.assert_array_equal(rounded(X), X.astype(np.float16))
 

@@ -27,6 +27,13 @@ class Build:
     compilation: Compilation
     edits: Mapping[str, Launch] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if self.options.dtype is not None and getattr(self.capture, "written", ()):
+            raise OptionError(
+                f"{self.source.name} writes to an argument, and dtype= would round the parts of "
+                "it that were left alone. Return the new value, or pass arrays of that dtype."
+            )
+
     @classmethod
     def of(cls, source: Source, call: Call, options: Options) -> "Build":
         capture = source.capture(call)

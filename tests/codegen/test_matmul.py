@@ -29,6 +29,7 @@ def test_every_dtype(dtype, compile_here):
 SPELLINGS = {
     "ragged": (lambda a, b: a @ b, (37, 53), (53, 131)),
     "transposed": (lambda a, b: a.T @ b.T, (72, 40), (136, 72)),
+    "stored transposed": (lambda a, b: (a @ b).T + 1, (72, 40), (40, 136)),
     "batched": (lambda a, b: a @ b, (2, 1, 9, 16), (3, 16, 24)),
     "one matrix for a batch": (lambda a, b: a @ b, (3, 9, 16), (16, 24)),
     "heads": (lambda q, k: np.einsum("bshd,bthd->bhst", q, k), (2, 24, 3, 8), (2, 16, 3, 8)),
@@ -68,8 +69,8 @@ def test_an_epilogue_takes_broadcasts_casts_several_outputs_and_views(compile_he
     kinds = [step.kind for step in kernel.steps]
     assert (kinds.count("main_loop"), kinds.count("load"), kinds.count("store")) == (1, 3, 3)
     indices = {step.node: step.index for step in kernel.steps}
-    assert "row" not in indices["bias"]
-    assert indices["scale"] == "out_row"
+    assert indices["bias"] in ("out_cell", "v")  # the column alone, on a GPU and on the CPU
+    assert indices["scale"] in ("out_line", "out_row", "j")
 
 
 def test_an_epilogue_stays_with_its_product_when_a_norm_follows():
@@ -80,6 +81,15 @@ def test_an_epilogue_stays_with_its_product_when_a_norm_follows():
     product, norm = fs.compile(function, *whole((40, 32), (32, 24), (40, 24)), target="t4").kernels
     assert [step.node for step in product.steps if step.kind == "store"] == ["h"]
     assert {step.node for step in norm.steps if step.kind == "load"} == {"h"}
+
+
+def test_a_bias_stays_in_the_epilogue_when_the_result_is_split():
+    def function(x, w, bias):
+        y = x @ w + bias
+        return np.split(y, 3, axis=1)
+
+    program = fs.compile(function, *whole((40, 32), (32, 24), (24,)), target="t4")
+    assert "y" in program.kernels[0].nodes
 
 
 def test_a_library_call_has_no_source_and_says_why_nothing_fuses():

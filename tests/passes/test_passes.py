@@ -85,3 +85,32 @@ def test_dtype_runs_the_program_in_half():
     x = np.float32([0.1, 1000.3])
     result = fs.compile(lambda x: x * 3 + 0.7, x, dtype="float16")(x)
     np.testing.assert_array_equal(result, x.astype(np.float16) * 3 + 0.7, strict=True)
+
+
+@pytest.mark.parametrize("given", [np.float16, np.float32])
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.mean(1), lambda x: x.var(1), fs.nn.layer_norm, fs.nn.rms_norm, fs.nn.softmax],
+)
+def test_dtype_still_accumulates_in_float32_inside_an_op(function, given):
+    x = (np.random.default_rng(0).standard_normal((2, 70_000)) * 6 + 20).astype(np.float16)
+    result = fs.compile(function, x.astype(given), dtype="float16", target="cpu")(x.astype(given))
+    assert result.dtype == np.float16
+    np.testing.assert_allclose(result, function(x.astype(np.float64)), rtol=2e-3, atol=1e-5)
+
+
+def test_dtype_leaves_a_scatter_whole_and_refuses_to_round_an_argument():
+    def added(x, where):
+        y = x * 2
+        np.add.at(y, where, 0.5)
+        return y
+
+    x, where = np.float32([1, 2, 3]), np.array([0, 0, 2])
+    assert fs.compile(added, x, where, dtype="float16")(x, where).tolist() == [3, 4, 6.5]
+    with pytest.raises(fs.FusescopeError, match="writes to an argument"):
+        fs.compile(lambda x: x.__setitem__(0, 1), x, dtype="float16")
+
+
+def test_a_tall_column_scan_is_shared_among_many_threads():
+    kernels = fs.compile(lambda x: x.cumsum(0), fs.spec((2048, 256)), target="h100").kernels
+    assert kernels[-1].grid[0] * kernels[-1].block[0] >= 4096

@@ -77,10 +77,11 @@ def choose(
     store = node.nbytes * len(readers) + (0 if hosted else node.nbytes + LAUNCH_BYTES)
     launch = "" if hosted else ", the extra launch included"
     if recompute < store:
+        price = f"costs about {recompute:,} bytes' worth of" if recompute else "takes no extra"
         return Choice(
             True,
-            f"{node.name} is recomputed wherever it is needed: that costs about {recompute:,} "
-            f"bytes' worth of time, and storing it would cost {store:,}{launch}.",
+            f"{node.name} is recomputed wherever it is needed. That {price} time, and storing "
+            f"it would cost {store:,} bytes{launch}.",
         )
     return Choice(
         False,

@@ -193,6 +193,11 @@ class _Walk:
         """Why `node` is stored although each of its readers could compute it, if it is."""
         if all(rules.is_loadable(group, node) for group in fits):
             return None
+        if node.name in self.epilogues and not any(f.covering_offset(node) for f in fits.values()):
+            return (
+                f"What follows takes {node.name} in parts or more than once, which a product's "
+                "tiles cannot supply, so the product's epilogue ends with it."
+            )
         if sum(fit.evaluations(node) for fit in fits.values()) <= node.size and (
             len(fits) == 1 or is_pointwise(node)
         ):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fusescope.fusion import domains
 from fusescope.fusion.group import Group, stays_in_its_row
-from fusescope.ir.access import reduced_length
+from fusescope.ir.access import lookups_in, reduced_length
 from fusescope.ir.graph import REDUCTIONS, SCANS, VIEWS, Node
 from fusescope.ir.layout import fastest_variables, mostly_across_rows, reads_across_rows, run_of
 from fusescope.options import Options
@@ -152,9 +152,11 @@ def _fit_reduction(group: Group, node: Node) -> Group | Refusal:
     if group.domain.kind not in ("elementwise", "reduction"):
         return _occupied(group, node)
     if any(point.guard for point in group.demands[node.name]):
+        if any(lookups_in(point.expressions) for point in group.demands[node.name]):
+            return f"An index picks from {node.name}, so any block may need any of its totals."
         return (
-            f"Only some threads need {node.name}, or an index picks its rows, but a reduction "
-            "needs every thread of a row to take part."
+            f"{node.name} fills only a part of the value that follows, but every thread of a "
+            "kernel must take part in its reductions."
         )
     if not stays_in_its_row(group, node):
         return (
@@ -182,8 +184,9 @@ def _fit_around(group: Group, node: Node) -> Group | Refusal:
     moved = domains.around(group, node)
     if moved is None:
         return (
-            f"The {node.op} yields each element of {node.name} once, in its own order, but what "
-            "follows needs only some of them, or needs some more than once."
+            f"Only work that turns each element of {node.name} into one result can ride in the "
+            f"{node.op}'s kernel. What follows slices it, repeats it, combines distant elements "
+            "of it or joins it to other values."
         )
     # A kernel that exists to store the scan must take it, whichever way it reads.
     if node.op in SCANS and node.name not in group.stores and crosses_memory_order(moved, node):

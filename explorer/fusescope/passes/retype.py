@@ -1,17 +1,40 @@
 """Applies the `dtype` option."""
 
+from collections import Counter
+
 from fusescope.ir.builder import Builder
-from fusescope.ir.dtypes import is_float
-from fusescope.ir.graph import Graph, Node
+from fusescope.ir.dtypes import DType, accumulator_of, is_float
+from fusescope.ir.graph import SELECTIONS, VIEWS, Graph, Node
 from fusescope.options import Options
+from fusescope.passes.constant_folding import LARGEST_FOLDED
 from fusescope.passes.rewrite import rewrite
 
 
 def retype(graph: Graph, options: Options) -> Graph:
-    """Gives every floating-point value the dtype asked for. Inputs are cast as they are read."""
-    dtype = options.dtype
-    if dtype is None:
+    """Gives the result of every op that the user wrote the dtype asked for.
+
+    Inside one such op, a mean or a norm, halves are computed in float32 as frameworks do.
+    """
+    if options.dtype is None:
         return graph
+    dtype: DType = options.dtype
+    parts = Counter(node.origin.call for node in graph.nodes if node.computes)
+    results = set(graph.outputs).union(
+        x.name
+        for node in graph.nodes
+        for x in graph.operands(node)
+        if x.origin.call != node.origin.call
+    )
+    results -= {node.inputs[0] for node in graph.nodes if node.op == "scatter"}
+
+    def working_dtype(node: Node, floats: list[Node]) -> DType:
+        if node.op == "scatter":  # its base's own copy must stay its first operand
+            return floats[0].dtype
+        if node.op in VIEWS or node.op in SELECTIONS or node.op in ("gather", "copy"):
+            computed = [x.dtype for x in floats if x.op != "constant"]
+            return max(computed, key=lambda each: each.itemsize, default=dtype)
+        plain = node.op == "matmul" or parts[node.origin.call] == 1
+        return dtype if plain else accumulator_of(dtype)
 
     def rule(builder: Builder, node: Node, operands: list[Node]) -> Node | None:
         if node.op == "call":  # a hand-written kernel takes the dtypes that it was written for
@@ -20,10 +43,18 @@ def retype(graph: Graph, options: Options) -> Graph:
             return builder.add("call", operands, node.shape, node.dtype, **node.attrs)
         if node.op in ("input", "result") or not any(is_float(n.dtype) for n in (node, *operands)):
             return None
-        if node.op == "constant":
-            return builder.constant(node.attrs["value"], dtype)
-        operands = [builder.cast(x, dtype) if is_float(x.dtype) else x for x in operands]
-        result = dtype if is_float(node.dtype) else node.dtype
-        return builder.add(node.op, operands, node.shape, result, **node.attrs)
+        if node.op == "constant":  # a small one is cast, and folded, where it is used
+            large = node.size > LARGEST_FOLDED
+            return builder.constant(node.attrs["value"], dtype) if large else None
+        operands = [
+            builder.cast(x, dtype) if x.op in ("input", "result") and is_float(x.dtype) else x
+            for x in operands
+        ]
+        working = working_dtype(node, [x for x in operands if is_float(x.dtype)])
+        operands = [builder.cast(x, working) if is_float(x.dtype) else x for x in operands]
+        if not is_float(node.dtype):
+            return builder.add(node.op, operands, node.shape, node.dtype, **node.attrs)
+        value = builder.add(node.op, operands, node.shape, working, **node.attrs)
+        return builder.cast(value, dtype) if node.name in results else value
 
     return rewrite(graph, rule)

@@ -19,6 +19,7 @@ LONG_ROW = 1 << 17
 ENDLESS_ROW = 1 << 22
 """A row this long is always split, or its running sums would lose accuracy."""
 LONG_COLUMN = 2048
+LONG_SCAN = 256
 
 
 def split_reductions(graph: Graph, options: Options) -> Graph:
@@ -28,10 +29,14 @@ def split_reductions(graph: Graph, options: Options) -> Graph:
         if (node.op not in REDUCTIONS and node.op not in SCANS) or node.size == 0:
             return None
         length = reduced_length(graph, graph[node.name])
-        if length <= LONG_COLUMN or (node.op in SCANS and not options.target.is_gpu):
+        scan, rows = node.op in SCANS, operands[0].size // max(length, 1)
+        if length <= (LONG_SCAN if scan else LONG_COLUMN) or (scan and not options.target.is_gpu):
             return None
         across = reads_across_rows(graph, graph[node.name])
-        wanted = _wanted_chunks(options.target, operands[0].size // length, length, across)
+        wanted = _wanted_chunks(options.target, rows, length, across)
+        if scan and across and node.size > LONG_ROW // 2:  # one thread walks down each chunk
+            threads = options.target.multiprocessors * options.target.threads_per_multiprocessor
+            wanted = min(length // 32, threads // rows, 4096)
         if wanted < 2:
             return None
         split = _split_scan if node.op in SCANS else _split_reduction

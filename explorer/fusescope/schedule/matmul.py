@@ -1,5 +1,6 @@
 """Schedules matrix products: the tile that a block owns, and how its operands get there."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -52,6 +53,12 @@ class MatmulSchedule(Schedule):
     def settings(self) -> dict[str, Any]:
         tiles = {"tile_m": self.tile_m, "tile_n": self.tile_n, "tile_k": self.tile_k}
         return {**super().settings, **tiles, "stages": self.stages}
+
+    @property
+    def result_tile(self) -> tuple[int, int]:
+        """Its lines and padded cells in shared memory. The cells run the way the stores do."""
+        lines, cells = (self.tile_n, self.tile_m) if self.across else (self.tile_m, self.tile_n)
+        return lines, cells + self.result_padding
 
     def tile_bytes(self, operand: Operand, dtype: DType) -> int:
         return self.stages * operand.lines * (operand.cells + operand.padding) * dtype.itemsize
@@ -202,8 +209,8 @@ def _operand(
 def _with_shared_memory(schedule: MatmulSchedule, dtype: DType, request: Request) -> MatmulSchedule:
     """The result's tile is laid over the operands' tiles, which are dead by then."""
     operands = schedule.tile_bytes(schedule.a, dtype) + schedule.tile_bytes(schedule.b, dtype)
-    row = (schedule.tile_n + schedule.result_padding) * accumulator_of(dtype).itemsize
-    needs, target = max(operands, schedule.tile_m * row), request.target
+    result = math.prod(schedule.result_tile) * accumulator_of(dtype).itemsize
+    needs, target = max(operands, result), request.target
     limit = target.shared_bytes_per_multiprocessor - (1024 if target.architecture >= 80 else 0)
     if needs > limit:
         raise _refuse(

@@ -67,13 +67,16 @@ struct TensorCores {
     }
   }
 
-  template <int CELLS>
+  template <bool TRANSPOSED = false, int CELLS>
   __device__ __forceinline__ void write(float (*tile)[CELLS]) const {
 #pragma unroll
     for (int i = 0; i < ROWS; ++i)
 #pragma unroll
-      for (int j = 0; j < COLUMNS; ++j)
-        wmma::store_matrix_sync(&tile[top + i * 16][left + j * 16], totals[i][j], CELLS, wmma::mem_row_major);
+      for (int j = 0; j < COLUMNS; ++j) {
+        const int y = top + i * 16, x = left + j * 16;
+        wmma::store_matrix_sync(TRANSPOSED ? &tile[x][y] : &tile[y][x], totals[i][j], CELLS,
+                                TRANSPOSED ? wmma::mem_col_major : wmma::mem_row_major);
+      }
   }
 };
 
@@ -110,12 +113,13 @@ struct RegisterTiles {
     }
   }
 
-  template <int CELLS>
+  template <bool TRANSPOSED = false, int CELLS>
   __device__ __forceinline__ void write(R (*tile)[CELLS]) const {
 #pragma unroll
     for (int i = 0; i < ROWS; ++i)
 #pragma unroll
-      for (int j = 0; j < COLUMNS; ++j) tile[row(i)][column(j)] = totals[i][j];
+      for (int j = 0; j < COLUMNS; ++j)
+        (TRANSPOSED ? tile[column(j)][row(i)] : tile[row(i)][column(j)]) = totals[i][j];
   }
 };
 

@@ -177,11 +177,11 @@ class _Product:
         )
         why = f"{reason}, so the totals pass through shared memory to the threads that store them."
         tag = self.writer.step("Hand over the totals", why, self.value.node, "op")
-        shape = f"[{schedule.tile_n + schedule.result_padding}]"
+        shape = f"[{schedule.result_tile[1]}]"
         return [
             Barrier(tag),
             Verbatim(tag, self._overlay(self.result, spelling.register_type(self.dtype), shape, 0)),
-            Verbatim(tag, f"{self.totals}.write({self.result});"),
+            Verbatim(tag, f"{self.totals}.write{'<true>' * schedule.across}({self.result});"),
             Barrier(tag),
             Gap(),
         ]
@@ -196,7 +196,9 @@ class _Product:
         cover = Cover(writer, tag, "out", schedule.threads, (lines, cells), schedule.vector)
         row, column, lanes = cover.clipped((self.origin[slow], rows), (self.origin[fast], columns))
         place = [cover.line, cover.cell + lanes.index]
-        down, over = map(spelling.index, place[::-1] if schedule.across else place)
+        down, over = map(
+            spelling.index, place[::-1] if schedule.across and not writer.gpu else place
+        )
         text = f"{self.result}[{down}][{over}]"
         region = Region(writer, {**self.origin, slow: row, fast: column}, lanes)
         region.receive(

@@ -9,7 +9,7 @@ from fusescope.errors import ShapeError
 from fusescope.frontends.numpy.rules.operands import integers, require
 from fusescope.frontends.numpy.trace import Rule, Trace
 from fusescope.frontends.numpy.tracer import Tracer
-from fusescope.ir.dtypes import INT64, as_dtype
+from fusescope.ir.dtypes import INT64, as_dtype, is_half
 from fusescope.ir.graph import Node
 
 
@@ -32,7 +32,10 @@ def _astype(
         raise ShapeError(f"{x.dtype.name} cannot be cast to {dtype.name} under {casting=}.")
     if not copy and dtype == x.dtype and order in ("C", "K"):
         return x if order == "K" else trace.contiguous(x)
-    return _in_order(trace, trace.node(x, dtype), order, x.is_scalar)
+    value = trace.node(x, dtype)
+    if dtype == x.dtype and is_half(dtype):  # under precision="fast", this is where it rounds
+        value = trace.builder.add("cast", [value], value.shape, dtype)
+    return _in_order(trace, value, order, x.is_scalar)
 
 
 def _array(trace: Trace, a: Any, dtype: Any = None, *, order: Any = None) -> Any:
