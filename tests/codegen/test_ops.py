@@ -89,3 +89,18 @@ def test_literals_keep_every_bit(dtype, run):
         values = values[values == values]
     graph = builder.finish([builder.concat([builder.full((2,), v, dtype) for v in values], 0)])
     assert run(graph, [])[0].tobytes() == np.repeat(values, 2).tobytes()
+
+
+@pytest.mark.parametrize("dtype", [dtype for dtype in CTYPES if is_integer(dtype)], ids=str)
+def test_wrapping_totals_of_a_few_columns_are_used_again(dtype, compile_here):
+    def function(*arrays):
+        return [x - total(x, axis=0, dtype=dtype) for x in arrays for total in (np.sum, np.prod)]
+
+    rng, shapes = np.random.default_rng(0), [(20, 3), (24, 6), (40, 4), (100, 3), (64, 2), (33, 16)]
+    arrays = [rng.choice([1, -1, 3], shape).astype(dtype) for shape in shapes]
+    np.testing.assert_equal(compile_here(function, *arrays)(*arrays), function(*arrays))
+
+
+def test_a_sum_over_no_axes_starts_from_zero(compile_here):
+    x = np.float32([-0.0, 2])
+    assert compile_here(lambda x: x.sum(axis=()), x)(x).tobytes() == x.sum(axis=()).tobytes()

@@ -196,6 +196,8 @@ class Lowering:
         """Specialised inputs become constants, and what only computed shapes is left out."""
         graph = self.builder.finish(outputs)
         live = _needed(graph.by_name, graph.outputs) | (set(self.inputs) - set(self.fixed))
+        # A hand-written kernel writes all its results, wanted or not.
+        live |= {n.name for n in graph.nodes if n.op == "result" and n.inputs[0] in live}
         nodes = tuple(
             replace(node, op="constant", attrs={"value": self.fixed[node.name]})
             if node.name in self.fixed

@@ -27,7 +27,9 @@ class Progress:
     def reach(self, done: int) -> None:
         if self._bar is not None:
             self._bar.update(done - self._bar.n)
-        elif self._shown and done < self._total and time.monotonic() - self._began > PATIENCE_SECONDS:
+        elif (
+            self._shown and done < self._total and time.monotonic() - self._began > PATIENCE_SECONDS
+        ):
             from tqdm.auto import tqdm
 
             self._bar = tqdm(initial=done, leave=False, **self._options)

@@ -7,7 +7,7 @@ from fusescope.codegen.templates.rows import Binding, Rows
 from fusescope.codegen.writer import Writer
 from fusescope.fusion.dataflow import Value
 from fusescope.ir.access import COLUMN, ROW
-from fusescope.ir.dtypes import DType, is_half
+from fusescope.ir.dtypes import DType, as_dtype, is_half, kind_of
 from fusescope.ir.graph import ARG_REDUCTIONS
 from fusescope.ir.ops import COMBINERS
 from fusescope.schedule.rows import RowSchedule
@@ -125,8 +125,15 @@ class _Reduction:
     def _operand_dtype(self, value: Value) -> DType:
         return self.writer.graph[value.node.inputs[0]].dtype
 
+    def _total_dtype(self, value: Value) -> DType:
+        """g++ 12 miscompiles a vectorised total that changes between signed and unsigned on each
+        trip, so on the CPU a wrapping total stays unsigned until it is finished."""
+        dtype = self._operand_dtype(value)
+        wraps = kind_of(dtype) == "signed" and value.node.op in ("sum", "prod")
+        return as_dtype(f"u{dtype.itemsize}") if wraps and not self.writer.gpu else dtype
+
     def _start(self, value: Value) -> str:
-        node, dtype, writer = value.node, self._operand_dtype(value), self.writer
+        node, dtype, writer = value.node, self._total_dtype(value), self.writer
         combiner, name = COMBINERS[node.op], writer.name_of(value)
         kind, start = (
             spelling.register_type(dtype),
@@ -138,15 +145,17 @@ class _Reduction:
         if node.op in ARG_REDUCTIONS:
             kind = f"Ranked<{kind}, {spelling.index_type(self.rows.length)}>"
             start, name = f"{{{start}, {self.rows.length}}}", writer.fresh(f"{name}_best")
-        elif self.accumulators != self.rows.lanes:
+        elif self.accumulators != self.rows.lanes or dtype != node.dtype:
             name = writer.fresh(f"{name}_lanes")
         tag = writer.step(f"Start {node.name}", why, node, "op")
         self.rows.declare(tag, kind, name, start, self.accumulators)
         return name
 
     def _accumulate(self, region: Region, value: Value, total: str) -> None:
-        node, dtype, body = value.node, self._operand_dtype(value), region.lane_body()
+        node, dtype, body = value.node, self._total_dtype(value), region.lane_body()
         operand = region.registers[value.operands[0]].text
+        if dtype != self._operand_dtype(value):
+            operand = spelling.cast(operand, self._operand_dtype(value), dtype)
         why = f"Each element goes into the thread's own {COMBINERS[node.op].noun} so far."
         if node.op in ARG_REDUCTIONS:
             position = f"({spelling.index_type(self.rows.length)})"
@@ -190,13 +199,13 @@ class _Reduction:
                 f"Rescale {node.name}", "Now it is relative to the row's maximum.", node, "op"
             )
             rows.body.append(Verbatim(tag, f"{total} *= {factor};"))
-        combined = self._combination(total, spelling.functor(node.op, self._operand_dtype(value)))
+        combined = self._combination(total, spelling.functor(node.op, self._total_dtype(value)))
         text, why = combined or (partial, "The thread has seen the whole row.")
         if node.op in ARG_REDUCTIONS:
             text += ".position"
         elif node.op in ("sum", "prod") and not writer.fast:
             text = spelling.rounded(text, node.dtype)
-        if text != partial:
+        if text != partial or name != total:
             self._assign(writer.step(f"Finish {node.name}", why, node, "op"), value, total, text)
         return lanes.register(name)
 

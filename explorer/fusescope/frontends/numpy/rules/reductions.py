@@ -53,7 +53,8 @@ def _reduce(
         mask = builder.broadcast(trace.node(where), x.shape)
         x = builder.elementwise("where", mask, x, builder.constant(identity, dtype))
     if initial is None:
-        return builder.reduce(op, x, axes, keepdims) if axes else x
+        # Even a sum over no axes starts from 0.0, which turns -0.0 into 0.0.
+        return builder.reduce(op, x, axes, keepdims) if axes or op == "sum" else x
     start = builder.reshape(trace.node(initial, dtype), ())
     if any(x.shape[axis] == 0 for axis in axes):
         shape = [1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k not in axes]
