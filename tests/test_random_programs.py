@@ -1,4 +1,5 @@
 import pytest
+
 from random_programs import check_seed
 
 

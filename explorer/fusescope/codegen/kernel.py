@@ -19,8 +19,8 @@ def write_kernel(
     writer = Writer(flow, options, memory)
     body, summary = TEMPLATES[schedule.kind](writer, schedule)
     arguments, parameters = writer.signature()
-    largest = max(flow.accesses, key=lambda access: access.nbytes).node
-    subject = next((product.node for product in flow.of_kind("product")), largest)
+    reduced = [flow.graph[total.node.inputs[0]] for total in flow.of_kind("reduce")]
+    subject = max([*(store.node for store in flow.stores), *reduced], key=lambda node: node.size)
     comment = f"{identifier(flow.graph.name)}, {describe(subject.shape, subject.dtype)}: {summary}."
     flags = FLAGS[options.precision]
     tensor_cores = isinstance(schedule, MatmulSchedule) and schedule.engine == "tensor_cores"

@@ -49,7 +49,7 @@ __device__ __forceinline__ void store(T* address, const R (&values)[N]) {
   *reinterpret_cast<Pack<T, N>*>(address) = pack;
 }
 
-// column_sum, float32[65536, 1024]: 8 threads share 4 neighbouring reductions.
+// column_sum, float32[128, 512, 1024]: 8 threads share 4 neighbouring reductions.
 extern "C" __global__ void __launch_bounds__(256)
 column_sum_0(const float* __restrict__ a, const float* __restrict__ b,
              float* __restrict__ sum_partial_out) {
