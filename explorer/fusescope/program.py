@@ -1,4 +1,4 @@
-"""The public Program and Kernel."""
+"""The public Program and Kernel. What they use only on request, they import only then."""
 
 import threading
 from collections.abc import Hashable, Mapping, Sequence
@@ -9,15 +9,11 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fusescope import runtime
-from fusescope.build import Build
 from fusescope.errors import OptionError
 from fusescope.frontends import open_source
 from fusescope.frontends.base import Call, Spec
-from fusescope.fusion.decisions import Decision
 from fusescope.ir.graph import Graph
 from fusescope.options import Options
-from fusescope.pipeline import Pass
 from fusescope.plan import Dim3, Launch, Step, architecture_flags
 from fusescope.targets import DEFAULT_TARGET, Target
 
@@ -26,7 +22,10 @@ if TYPE_CHECKING:
 
     import pandas as pd
 
+    from fusescope.build import Build
     from fusescope.measure.check import Report
+    from fusescope.pipeline import Pass
+    from fusescope.runtime import Executable, Inspection
 
 MAX_SPECIALISATIONS = 64
 
@@ -36,6 +35,8 @@ def compile(source: Any, /, *examples: Any, **options: Any) -> "Program":
 
     The options are `target`, `fuse`, `cuts`, `precision`, `matmul`, `schedule` and `dtype`.
     """
+    from fusescope.build import Build
+
     if isinstance(source, Program):
         if examples:
             raise OptionError("A Program has its examples already. Pass it alone, or call it.")
@@ -45,7 +46,9 @@ def compile(source: Any, /, *examples: Any, **options: Any) -> "Program":
 
 def _changed(options: Options | None, changes: Mapping[str, Any]) -> Options:
     if changes.get("target", options) is None:
-        changes = {**changes, "target": runtime.present_target() or DEFAULT_TARGET}
+        from fusescope.runtime import present_target
+
+        changes = {**changes, "target": present_target() or DEFAULT_TARGET}
     return (options or Options()).changed(changes)
 
 
@@ -114,13 +117,15 @@ class Kernel:
         """Arithmetic, counted from the generated statements."""
         return self._launch.flops
 
-    def inspect(self) -> runtime.Inspection:
+    def inspect(self) -> "Inspection":
         """PTX, SASS, registers and occupancy from a real compile. It needs CuPy, but no GPU."""
         return self._inspection
 
     @cached_property
-    def _inspection(self) -> runtime.Inspection:
-        return runtime.inspect(self._launch, self._target)
+    def _inspection(self) -> "Inspection":
+        from fusescope.runtime import inspect
+
+        return inspect(self._launch, self._target)
 
     def _repr_html_(self) -> str:
         from fusescope.views.reprs import kernel_html
@@ -134,7 +139,7 @@ class Kernel:
 class Program:
     """A compiled program. It is immutable: methods that change it return a new one."""
 
-    def __init__(self, build: Build) -> None:
+    def __init__(self, build: "Build") -> None:
         self._build = build
         self._signature = build.source.signature(build.call)
         self._others: dict[Hashable, Program] = {}
@@ -158,8 +163,10 @@ class Program:
         return self.passes[-1].graph
 
     @cached_property
-    def passes(self) -> tuple[Pass, ...]:
+    def passes(self) -> "tuple[Pass, ...]":
         """Each pass's name and the graph after it, the imported graph first."""
+        from fusescope.pipeline import Pass
+
         return tuple(
             Pass(name, _DrawnGraph(graph.name, graph.nodes, graph.outputs, graph.cuts))
             for name, graph in self._build.compilation.passes
@@ -174,6 +181,8 @@ class Program:
     def decisions(self) -> "pd.DataFrame":
         """A row for each edge between computing ops: whether it is fused, and why."""
         import pandas as pd
+
+        from fusescope.fusion.decisions import Decision
 
         table = pd.DataFrame(list(self._build.compilation.decisions), columns=Decision._fields)
         return table.astype({"fused": bool, "bytes": "int64"})
@@ -239,10 +248,12 @@ class Program:
         return Program(self._build.edited(kernel_name, source, grid, block))
 
     @cached_property
-    def _executable(self) -> runtime.Executable:
-        return runtime.load(self._build.plan)
+    def _executable(self) -> "Executable":
+        from fusescope.runtime import load
 
-    def _build_for(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Build:
+        return load(self._build.plan)
+
+    def _build_for(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> "Build":
         """The build whose examples are these arguments, or this one if there are none."""
         if not args and not kwargs:
             return self._build

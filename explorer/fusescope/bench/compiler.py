@@ -51,10 +51,12 @@ def responsiveness() -> Iterator[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"FUSESCOPE_CACHE_DIR": cache}
         command = [sys.executable, "-c", _FRESH_PROCESS]
-        cold, warm = (subprocess.check_output(command, env=environment).split() for _ in range(2))
-    yield {"what": "import fusescope", "ms": 1e3 * float(warm[0])}
-    yield {"what": "first result, cold cache", "ms": 1e3 * float(cold[1])}
-    yield {"what": "first result, from the cache", "ms": 1e3 * float(warm[1])}
+        outputs = [subprocess.check_output(command, env=environment).split() for _ in range(6)]
+    cold, *warm = 1e3 * np.array(outputs, float)
+    importing, from_cache = np.median(warm, axis=0)
+    yield {"what": "import fusescope, NumPy included", "ms": importing}
+    yield {"what": "first result, cold cache", "ms": cold[1]}
+    yield {"what": "first result, from the cache", "ms": from_cache}
 
     x = np.ones(16, np.float32)
     for what, fuse in (("a call of one launch", True), ("each launch of twenty", False)):

@@ -27,7 +27,7 @@ def instruction_budgets(names: Sequence[str], target: str) -> Iterator[dict[str,
             "registers": kernel.inspect().registers,
             "budget": kernel.bytes / elements * per_byte,
         }
-        if "for (int col" not in (kernel.source or ""):
+        if "#pragma unroll 4" not in (kernel.source or ""):
             threads = kernel.grid[0] * kernel.block[0]
             row["instructions"] = kernel.inspect().instructions * threads / elements
         yield row

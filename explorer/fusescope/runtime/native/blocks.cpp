@@ -60,7 +60,8 @@ static double seconds() {
 // For plans that call BLAS. Idle OpenMP threads spin, and would keep BLAS's threads off the cores.
 // So a short kernel stays on the calling thread, and a long one sends its threads away afterwards.
 EXPORT void run_blocks_beside_blas(const Job* job, void* const* table) {
-  constexpr double sample_seconds = 1e-4, worth_threads_seconds = 1e-3;
+  // BLAS's threads spin too, and winning a core from one takes a time slice or two.
+  const double sample_seconds = 1e-4, worth_threads_seconds = 2e-2 / thread_count();
   const Blocks blocks(*job, table);
   const double began = seconds();
   for (long long done = 0; done < blocks.count;) {
