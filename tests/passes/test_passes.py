@@ -114,3 +114,13 @@ def test_dtype_leaves_a_scatter_whole_and_refuses_to_round_an_argument():
 def test_a_tall_column_scan_is_shared_among_many_threads():
     kernels = fs.compile(lambda x: x.cumsum(0), fs.spec((2048, 256)), target="h100").kernels
     assert kernels[-1].grid[0] * kernels[-1].block[0] >= 4096
+
+
+@pytest.mark.parametrize("shape", [(8192, 4096), (4, 1 << 20)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_split_reduction_is_the_same_however_it_is_spelled(shape, axis):
+    def launches(function):
+        kernels = fs.compile(function, fs.spec(shape), target="h100").kernels
+        return [(kernel.kind, kernel.grid, kernel.schedule) for kernel in kernels]
+
+    assert launches(lambda x: x.T.sum(1 - axis)) == launches(lambda x: x.sum(axis))

@@ -33,7 +33,7 @@ _FLOAT = {
 
 def title(graph: Graph, node: Node) -> str:
     if node.is_literal:
-        return f"{node.name} = {node.attrs['value'].flat[0]}"
+        return f"{node.name} = {node.attrs['value'].flat[0]!s}"
     operands = (
         str(operand.attrs["value"].flat[0]) if operand.is_literal else operand.name
         for operand in graph.operands(node)

@@ -66,7 +66,7 @@ class Writer:
     def name_of(self, value: Value, suffix: str = "", part: str = "") -> str:
         """The same name in every loop that computes the value. Each `part` has its own."""
         if (value, part) not in self._value_names:
-            self._value_names[value, part] = self.fresh(value.node.name + (part or suffix))
+            self._value_names[value, part] = self.fresh(_stem(value.node) + (part or suffix))
         return self._value_names[value, part]
 
     def total_of(self, scan: Value) -> str:
@@ -75,7 +75,7 @@ class Writer:
     def pointer(self, node: Node, access: Access, tag: Tag) -> str:
         """The parameter that points to a node's buffer, registered on first use."""
         only_output = self.graph.outputs == (node.name,)
-        stem = node.name if access == "read" else "out" if only_output else f"{node.name}_out"
+        stem = _stem(node) if access == "read" else "out" if only_output else f"{node.name}_out"
         buffer = self.memory.aliases.get(node.name, node.name)
         return self._register(buffer, stem, CTYPES[node.dtype].memory, access, tag)
 
@@ -115,6 +115,10 @@ class Writer:
                     tags.append(Tag(title, explanations.why_silent(node), node.name, "silent"))
             tags += [tag] if tag else []
         return tags
+
+
+def _stem(node: Node) -> str:
+    return str(node.attrs.get("view_of", node.name))
 
 
 def block_index(blocks: int) -> Expr:

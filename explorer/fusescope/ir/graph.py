@@ -5,7 +5,7 @@ The ops that are not rows of the elementwise table, with their inputs and attrib
 | op | inputs | attrs |
 |---|---|---|
 | input | | |
-| constant | | value: an array of the node's shape and dtype |
+| constant | | value: an array of the node's shape and dtype; view_of: what it was folded from |
 | iota | | (counts 0, 1, 2... along its one axis) |
 | reshape, broadcast | x | (the node's own shape says it all) |
 | transpose | x | axes |

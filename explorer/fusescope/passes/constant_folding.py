@@ -40,4 +40,8 @@ def _fold(builder: Builder, node: Node, operands: list[Node]) -> Node | None:
     if not node.size <= sum(operand.size for operand in operands) <= LARGEST_FOLDED:
         return None
     values = [operand.attrs["value"] for operand in operands]
-    return builder.constant(np.array(evaluate_node(node, values, node.dtype), order="C"))
+    value = np.array(evaluate_node(node, values, node.dtype), order="C")
+    if node.op in VIEWS:  # a reshaped weight is still called after the weight in the source
+        source = operands[0].attrs.get("view_of", operands[0].name)
+        return builder.add("constant", (), node.shape, node.dtype, value=value, view_of=source)
+    return builder.constant(value)

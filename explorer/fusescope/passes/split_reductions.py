@@ -39,8 +39,10 @@ def split_reductions(graph: Graph, options: Options) -> Graph:
             wanted = min(length // 32, threads // rows, 4096)
         if wanted < 2:
             return None
-        split = _split_scan if node.op in SCANS else _split_reduction
-        return split(builder, node, operands[0], _chunk_length(length, wanted, across))
+        chunk = _chunk_length(length, wanted, across)
+        if scan:
+            return _split_scan(builder, node, operands[0], chunk)
+        return _split_reduction(builder, node, operands[0], chunk, across)
 
     return rewrite(graph, rule)
 
@@ -77,10 +79,11 @@ def _chunked(builder: Builder, x: Node, op: str, axis: int, chunk: int) -> Node:
     return builder.reshape(x, (*x.shape[:axis], count, chunk, *x.shape[axis + 1 :]))
 
 
-def _split_reduction(builder: Builder, node: Node, x: Node, chunk: int) -> Node:
-    # The reduced axes become one, in the place of the first of them.
+def _split_reduction(builder: Builder, node: Node, x: Node, chunk: int, across: bool) -> Node:
+    # The reduced axes become one, placed so that the partial totals lie as their inputs do.
     axes = node.attrs["axes"]
-    at, kept = axes[0], [axis for axis in range(len(x.shape)) if axis not in axes]
+    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+    at = 0 if across else len(kept)
     sizes = [x.shape[axis] for axis in kept]
     x = builder.cast(x, accumulator_of(x.dtype))
     x = builder.transpose(x, [*kept[:at], *axes, *kept[at:]])
