@@ -61,7 +61,7 @@ def index_error(node: Node, size: int) -> str:
     place = f" ({node.origin})" if node.origin.file else ""
     return (
         f"An index in {node.name}{place} is out of range for an axis of size {size}. "
-        "Check the values of the array that it indexes with."
+        f"Indices must lie between {-size} and {size - 1}, and some ops take no negative ones."
     )
 
 
