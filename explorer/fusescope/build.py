@@ -28,7 +28,7 @@ class Build:
     edits: Mapping[str, Launch] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.options.dtype is not None and getattr(self.capture, "written", ()):
+        if self.options.dtype is not None and getattr(self.capture, "written", None):
             raise OptionError(
                 f"{self.source.name} writes to an argument, and dtype= would round the parts of "
                 "it that were left alone. Return the new value, or pass arrays of that dtype."
