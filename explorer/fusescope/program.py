@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fusescope.runtime import Executable, Inspection
 
 MAX_SPECIALISATIONS = 64
+_NO_STREAM = nullcontext()
 
 
 def compile(source: Any, /, *examples: Any, **options: Any) -> "Program":
@@ -151,10 +152,12 @@ class Program:
         program = self._specialised(call)
         capture = program._build.capture
         inputs = capture.inputs(call)
-        if any(isinstance(array, Spec) for array in inputs):
-            raise OptionError("fs.spec has no data to run on. Pass arrays, or use check().")
+        if Spec in map(type, inputs):
+            raise OptionError(
+                "fs.spec and meta tensors have no data to run on. Pass real ones, or use check()."
+            )
         # A framework with streams of its own says which one the kernels must run on.
-        with getattr(capture, "running", nullcontext)(call):
+        with capture.running(inputs) if hasattr(capture, "running") else _NO_STREAM:
             return capture.results(program._executable(inputs), call)
 
     @property

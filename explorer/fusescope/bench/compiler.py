@@ -17,6 +17,7 @@ from fusescope.examples.graphs import GRAPHS
 from fusescope.examples.workloads import chain20
 from fusescope.frontends import spec
 from fusescope.program import compile
+from fusescope.runtime import time_call
 
 _FRESH_PROCESS = """
 import time
@@ -59,9 +60,19 @@ def responsiveness() -> Iterator[dict[str, Any]]:
     yield {"what": "first result, from the cache", "ms": from_cache}
 
     x = np.ones(16, np.float32)
-    for what, fuse in (("a call of one launch", True), ("each launch of twenty", False)):
-        program = compile(GRAPHS["chain"](20), x, target="cpu", fuse=fuse)
-        yield {"what": what, "ms": _best_ms(partial(program, x), 200) / len(program.kernels)}
+    calls: list[tuple[str, Any, list[Any], bool]] = [
+        ("a call: one array in, one out", GRAPHS["chain"](20), [x], True),
+        ("a call: three in, two out", lambda a, b, c: (a * b + c, a - b), [x] * 3, True),
+        ("each launch of twenty", GRAPHS["chain"](20), [x], False),
+    ]
+    if importlib.util.find_spec("torch"):
+        import torch
+
+        calls.append(("a call: one tensor in, one out", torch.relu, [torch.ones(16)], True))
+    for what, function, arrays, fuse in calls:
+        program = compile(function, *arrays, target="cpu", fuse=fuse)
+        timing = time_call(partial(program, *arrays), "cpu")
+        yield {"what": what, "ms": timing.median_ms / len(program.kernels)}
 
 
 def growth() -> Iterator[dict[str, Any]]:

@@ -5,7 +5,7 @@ A helper is a section of a file in `helpers/` that starts with a line `//: name`
 
 import re
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
 _HEADER_OF = {
     **dict.fromkeys(("__half", "__half2float", "__float2half"), "cuda_fp16.h"),
@@ -18,7 +18,7 @@ _HEADER_OF = {
 @cache
 def helpers() -> dict[str, str]:
     found: dict[str, str] = {}
-    for file in sorted(files(__package__).joinpath("helpers").iterdir(), key=lambda f: f.name):
+    for file in sorted(Path(__file__).with_name("helpers").iterdir()):
         _, *parts = re.split(r"^//: (\w+)\n", file.read_text(encoding="utf-8"), flags=re.MULTILINE)
         found |= {name: text.strip() for name, text in zip(parts[::2], parts[1::2], strict=True)}
     return found

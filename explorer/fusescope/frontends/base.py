@@ -19,9 +19,9 @@ class Spec:
         return describe(self.shape, self.dtype)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Call:
-    """The arguments of one call of the user's program."""
+    """The arguments of one call of the user's program. Freezing it would slow every call."""
 
     args: tuple[Any, ...] = ()
     kwargs: Mapping[str, Any] = field(default_factory=dict)

@@ -1,6 +1,7 @@
 """A plan on a device: gives its buffers memory and launches its kernels in order."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
@@ -8,11 +9,13 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from fusescope.errors import IndexRangeError, LimitError, ShapeError
-from fusescope.ir.dtypes import Array, describe
+from fusescope.ir.dtypes import Array, DType, Shape, describe
 from fusescope.plan import ALIGNMENT, Buffer, Plan
 
 Kind = Literal["gpu", "emulator", "cpu"]
 Kernel = Callable[[Any], None]
+
+BYTE = np.dtype(np.uint8)
 
 FRAGMENT_ALIGNMENT = 32
 """What wmma needs. An array that is copied to a GPU has it, and NumPy's own may not."""
@@ -29,16 +32,18 @@ class Device(Protocol):
 
     def free_memory(self) -> int: ...
 
-    def allocate(self, count: int) -> Any:
-        """An aligned array of bytes."""
+    def allocate(self, shape: Shape, dtype: DType) -> tuple[Any, int]:
+        """A new, aligned array, and its address."""
 
-    def adopt(self, array: Any) -> Any:
-        """A NumPy or CuPy array as one of this device's, copied only if it must be."""
-
-    def address(self, array: Any) -> int: ...
+    def adopt(self, array: Any) -> tuple[Any, int]:
+        """A NumPy or CuPy array as one of this device's, copied only if it must be, and its
+        address."""
 
     def table(self, addresses: Sequence[int]) -> Any:
-        """The addresses of the plan's buffers, in order, in the form that kernels take."""
+        """The addresses of the plan's buffers, in order, in the form that kernels take.
+
+        An int can be assigned to any of its places.
+        """
 
 
 def slots_of(plan: Plan) -> dict[str, int]:
@@ -58,8 +63,10 @@ def check_inputs(plan: Plan, inputs: Sequence[Any]) -> list[Any]:
     """The inputs as arrays. Kernels trust their sizes, so nothing else may get through."""
     if len(inputs) != len(plan.inputs):
         raise ShapeError(f"{plan.name} takes {len(plan.inputs)} arrays, not {len(inputs)}.")
-    arrays = [array if is_cupy(array) else np.asarray(array) for array in inputs]
-    for name, array in zip(plan.inputs, arrays, strict=True):
+    arrays = []
+    for name, given in zip(plan.inputs, inputs, strict=True):
+        array = given if type(given) is np.ndarray or is_cupy(given) else np.asarray(given)
+        arrays.append(array)
         buffer = plan.buffers[name]
         same_dtype = array.dtype == buffer.dtype or array.dtype.name == buffer.dtype.name
         if array.shape != buffer.shape or not same_dtype:
@@ -78,27 +85,35 @@ def check_memory(plan: Plan, needed: int, free_memory: Callable[[], int]) -> Non
         )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
+class _Workspace:
+    """Memory for the temporaries, and a table that holds their addresses and the constants'."""
+
+    memory: Any
+    table: Any
+
+
+@dataclass(eq=False, slots=True)
 class Bound:
     """A plan with memory for every buffer, to run again and again. On a GPU, launches queue."""
 
     _plan: Plan
     _kernels: Sequence[Kernel]
-    _table: Any
+    _workspace: _Workspace
     _arrays: dict[str, Any]
-    _workspace: Any
     _status: Any
     _deliver: Callable[[Any], Any]
 
     def run(self) -> None:
         if self._status is not None:
             self._status.fill(0)
+        table = self._workspace.table
         for kernel in self._kernels:
-            kernel(self._table)
+            kernel(table)
 
     def launch(self, index: int) -> None:
         """One kernel, on whatever the workspace holds."""
-        self._kernels[index](self._table)
+        self._kernels[index](self._workspace.table)
 
     def outputs(self) -> list[Any]:
         """The results of the last run. The next run may overwrite them."""
@@ -110,7 +125,10 @@ class Bound:
 
 
 class Executable:
-    """Compiles on first need. Several threads may call it at once."""
+    """Compiles on first need. Several threads may call it at once.
+
+    A small kernel takes 2 µs, so whatever can be worked out before a call is.
+    """
 
     def __init__(
         self,
@@ -127,11 +145,15 @@ class Executable:
         self._vet = vet
         self._lock = threading.Lock()
         self._kernels: Sequence[Kernel] | None = None
-        self._constants: dict[str, Any] = {}
-        self._spare_workspaces: list[Any] = []
-        buffers = plan.buffers.values()
-        self._fresh = [buffer for buffer in buffers if buffer.role in ("output", "status")]
-        self._fresh_bytes = sum(buffer.nbytes for buffer in self._fresh)
+        self._constants: dict[str, tuple[Any, int]] = {}
+        self._spare_workspaces: deque[_Workspace] = deque(maxlen=1)
+        self._alignment = FRAGMENT_ALIGNMENT if kind == "emulator" else ALIGNMENT
+        slots, buffers = slots_of(plan), plan.buffers.values()
+        self._inputs = [(slots[name], plan.buffers[name]) for name in plan.inputs]
+        self._fresh = [(slots[b.name], b) for b in buffers if b.role in ("output", "status")]
+        self._fresh_bytes = sum(buffer.nbytes for _, buffer in self._fresh)
+        copies = sum(buffer.nbytes for _, buffer in self._inputs)
+        self._is_small = self._fresh_bytes + plan.workspace_bytes + copies <= SMALL_BYTES
 
     @property
     def device(self) -> str:
@@ -143,39 +165,37 @@ class Executable:
         bound.run()
         outputs = bound.outputs()
         # The emulator poisons a new workspace, and on a GPU CuPy's pool does the reusing.
-        if self.kind == "cpu" and not self._spare_workspaces:
+        if self.kind == "cpu":
             self._spare_workspaces.append(bound._workspace)
         return outputs
 
     def bind(self, inputs: Sequence[Any]) -> Bound:
-        plan, device = self.plan, self._device
-        given = dict(zip(plan.inputs, check_inputs(plan, inputs), strict=True))
-        with self._lock:
-            workspace = self._spare_workspaces.pop() if self._spare_workspaces else None
-        needed = self._fresh_bytes + (plan.workspace_bytes if workspace is None else 0)
-        needed += sum(array.nbytes for array in given.values() if self._needs_copy(array))
-        check_memory(plan, needed, device.free_memory)
+        given = check_inputs(self.plan, inputs)
+        try:
+            workspace = self._spare_workspaces.pop()
+        except IndexError:
+            workspace = None
+        if not self._is_small:
+            needed = self._fresh_bytes + (self.plan.workspace_bytes if workspace is None else 0)
+            needed += sum(array.nbytes for array in given if self._needs_copy(array))
+            check_memory(self.plan, needed, self._device.free_memory)
         if self._vet is not None:
-            self._vet(list(given.values()))
-        kernels = self._prepare()
+            self._vet(given)
+        kernels = self._kernels or self._prepare()
+        workspace = workspace or self._new_workspace()
 
-        arrays = {name: self._place(plan.buffers[name], array) for name, array in given.items()}
-        arrays |= self._constants
-        status = None
-        for buffer in self._fresh:
-            arrays[buffer.name] = self._allocate(buffer)
+        table, arrays, status = workspace.table, {}, None
+        deliver = to_numpy if self.kind == "gpu" else np.asarray
+        for (slot, buffer), array in zip(self._inputs, given, strict=True):
+            arrays[buffer.name], table[slot] = self._place(buffer, array)
+            if type(array) is not np.ndarray:
+                deliver = _to_cupy
+        for slot, buffer in self._fresh:
+            arrays[buffer.name], table[slot] = self._device.allocate(buffer.shape, buffer.dtype)
             if buffer.role == "status":
                 status = arrays[buffer.name]
                 status.fill(0)
-        if workspace is None:
-            workspace = device.allocate(plan.workspace_bytes)
-        base = device.address(workspace)
-        addresses = [
-            base + buffer.offset if buffer.role == "temporary" else device.address(arrays[name])
-            for name, buffer in plan.buffers.items()
-        ]
-        deliver = _to_cupy if any(map(is_cupy, given.values())) else to_numpy
-        return Bound(plan, kernels, device.table(addresses), arrays, workspace, status, deliver)
+        return Bound(self.plan, kernels, workspace, arrays, status, deliver)
 
     def _prepare(self) -> Sequence[Kernel]:
         with self._lock:
@@ -188,21 +208,27 @@ class Executable:
                 self._kernels = self._device.compile(self.plan)
             return self._kernels
 
+    def _new_workspace(self) -> _Workspace:
+        memory, base = self._device.allocate((self.plan.workspace_bytes,), BYTE)
+        addresses = [
+            self._constants[name][1] if buffer.role == "constant" else base + buffer.offset
+            for name, buffer in self.plan.buffers.items()
+        ]
+        # A Bound may outlive its Executable, so it holds the constants too.
+        return _Workspace((memory, self._constants), self._device.table(addresses))
+
     def _needs_copy(self, array: Any) -> bool:
         return is_cupy(array) != (self.kind == "gpu") or not array.flags.c_contiguous
 
-    def _allocate(self, buffer: Buffer) -> Any:
-        return self._device.allocate(buffer.nbytes).view(buffer.dtype).reshape(buffer.shape)
-
-    def _place(self, buffer: Buffer, array: Any) -> Any:
+    def _place(self, buffer: Buffer, array: Any) -> tuple[Any, int]:
         """The array as kernels assume it: on the device, contiguous, aligned, in native order."""
-        array = self._device.adopt(array if array.dtype.isnative else array.astype(buffer.dtype))
-        alignment = FRAGMENT_ALIGNMENT if self.kind == "emulator" else ALIGNMENT
-        if array.flags.c_contiguous and self._device.address(array) % alignment == 0:
-            return array
-        copy = self._allocate(buffer)
+        native = array if array.dtype.isnative else array.astype(buffer.dtype)
+        array, address = self._device.adopt(native)
+        if array.flags.c_contiguous and address % self._alignment == 0:
+            return array, address
+        copy, address = self._device.allocate(buffer.shape, buffer.dtype)
         copy[...] = array
-        return copy
+        return copy, address
 
 
 def _to_cupy(array: Any) -> Any:

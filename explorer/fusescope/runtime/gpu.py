@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fusescope.errors import OptionError
+from fusescope.ir.dtypes import DType, Shape
 from fusescope.plan import Launch, Plan
 from fusescope.runtime.cublas import GpuProduct
 from fusescope.runtime.executable import Kernel, slots_of
@@ -124,19 +125,18 @@ class Gpu:
         pooled = self._cupy.get_default_memory_pool().free_bytes()
         return int(self._cupy.cuda.runtime.memGetInfo()[0] + pooled)
 
-    def allocate(self, count: int) -> Any:
+    def allocate(self, shape: Shape, dtype: DType) -> tuple[Any, int]:
         if (current := self._cupy.cuda.runtime.getDevice()) != self._number:
             raise OptionError(
                 f"This program was loaded on GPU {self._number}, but CuPy's current device is "
                 f"{current}. Compile it again on that device."
             )
-        return self._cupy.empty(count, np.uint8)
+        array = self._cupy.empty(shape, dtype)
+        return array, array.data.ptr
 
-    def adopt(self, array: Any) -> Any:
-        return self._cupy.asarray(array)
-
-    def address(self, array: Any) -> int:
-        return int(array.data.ptr)
+    def adopt(self, array: Any) -> tuple[Any, int]:
+        array = self._cupy.asarray(array)
+        return array, array.data.ptr
 
     def table(self, addresses: Sequence[int]) -> Any:
-        return [np.uint64(address) for address in addresses]  # CuPy passes each as 8 bytes
+        return np.array(addresses, np.uint64)  # CuPy passes each of its scalars as 8 bytes

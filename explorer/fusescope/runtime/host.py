@@ -18,11 +18,11 @@ from typing import Any
 import numpy as np
 
 from fusescope.errors import KernelError
-from fusescope.ir.dtypes import Array
+from fusescope.ir.dtypes import Array, DType, Shape
 from fusescope.plan import Launch, Plan
 from fusescope.runtime.batches import build_all
 from fusescope.runtime.blas import HostProduct
-from fusescope.runtime.executable import slots_of, to_numpy
+from fusescope.runtime.executable import BYTE, slots_of, to_numpy
 from fusescope.runtime.faults import check_launch, check_shared_memory, kernel_error
 from fusescope.runtime.progress import Progress
 from fusescope.runtime.toolchain import Build, Compiler, build_kernel, build_native, find_compiler
@@ -188,10 +188,12 @@ def precompile(plans: Iterable[Plan]) -> None:
     build_all(find_compiler(), [request for request in requests if request[0].source])
 
 
-def aligned_bytes(count: int) -> Array:
-    memory = np.empty(count + CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % CACHE_LINE
-    return memory[start : start + count]
+def aligned_array(shape: Shape, dtype: DType) -> tuple[Array, int]:
+    """A new array that starts a cache line, and its address."""
+    memory = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, BYTE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
+    start = -address % CACHE_LINE
+    return np.ndarray(shape, dtype, memory, start), address + start
 
 
 def free_memory() -> int:
@@ -229,17 +231,15 @@ class Host:
         find_compiler()  # where there is none, as on Windows, that is the thing to say
         return free_memory()
 
-    def allocate(self, count: int) -> Array:
-        memory = aligned_bytes(count)
+    def allocate(self, shape: Shape, dtype: DType) -> tuple[Array, int]:
+        array, address = aligned_array(shape, dtype)
         if self._poisons:
-            memory.fill(POISON)
-        return memory
+            ctypes.memset(address, POISON, array.nbytes)
+        return array, address
 
-    def adopt(self, array: Any) -> Array:
-        return to_numpy(array)
-
-    def address(self, array: Array) -> int:
-        return array.ctypes.data
+    def adopt(self, array: Any) -> tuple[Array, int]:
+        array = array if type(array) is np.ndarray else to_numpy(array)
+        return array, array.ctypes.data
 
     def table(self, addresses: Sequence[int]) -> Any:
         return (ctypes.c_void_p * len(addresses))(*addresses)

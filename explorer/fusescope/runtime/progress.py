@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
 PATIENCE_SECONDS = 2.0
@@ -46,6 +45,10 @@ def compile_all(
     build: Callable[[Item], Result], items: Sequence[Item], unit: str = "kernel"
 ) -> list[Result]:
     """Builds on all cores. An error or an interrupt drops the builds that have not begun."""
+    if not items:
+        return []  # all came from the cache, and that should not wait for the import below
+    from concurrent.futures import ThreadPoolExecutor
+
     pool = ThreadPoolExecutor(os.cpu_count())
     results: list[Result] = []
     try:

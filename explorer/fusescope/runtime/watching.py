@@ -12,9 +12,9 @@ import numpy as np
 
 from fusescope.ir.dtypes import Array
 from fusescope.plan import Buffer, Plan
-from fusescope.runtime.executable import slots_of
+from fusescope.runtime.executable import BYTE, slots_of
 from fusescope.runtime.faults import KERNEL_FILE, Finding
-from fusescope.runtime.host import POISON, Fault, HostKernel, aligned_bytes, build_of, load_launches
+from fusescope.runtime.host import POISON, Fault, HostKernel, aligned_array, build_of, load_launches
 
 USES = ("read", "write", "update", "status")
 OTHER_POISONS = (0x00, 0x7F, 0xFE)  # as floats: zero, huge, and hugely negative
@@ -147,7 +147,8 @@ def watch(
 def _isolate(buffer: Buffer, given: Array | None) -> Array:
     """A buffer's bytes between wide untouched margins, so that an overrun lands in no other."""
     margin = (buffer.nbytes // MARGIN_BYTES + 2) * MARGIN_BYTES
-    memory = aligned_bytes(buffer.nbytes + 2 * margin)[margin : margin + buffer.nbytes]
+    whole, _ = aligned_array((buffer.nbytes + 2 * margin,), BYTE)
+    memory = whole[margin : margin + buffer.nbytes]
     contents = buffer.value if given is None else given
     if contents is None:
         memory.fill(0 if buffer.role == "status" else POISON)

@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -60,8 +62,9 @@ class NumpyCapture:
         return arrays
 
     def results(self, outputs: Sequence[Any], call: Call) -> Any:
-        values = list(outputs)
-        arrays = [] if type(self.result) is Output and not self.written else _arrays(call)
+        if self._pick is not None:
+            return self._pick(outputs)
+        values, arrays = list(outputs), _arrays(call)
         for k, position in enumerate(self.written + self.unchanged, self._returned):
             if type(arrays[position]) is Spec:
                 arrays[position] = values[k]
@@ -95,6 +98,15 @@ class NumpyCapture:
         args, kwargs = map_leaves(fill, self.arguments)
         return self.function(*args, **kwargs)
 
+    @cached_property
+    def _pick(self) -> Callable[[Sequence[Any]], Any] | None:
+        """A short way to the usual result: one new array, or a tuple of several."""
+        several = type(self.result) is tuple and len(self.result) > 1
+        leaves = self.result if several else [self.result]
+        if self.written or any(type(leaf) is not Output or leaf.is_scalar for leaf in leaves):
+            return None
+        return itemgetter(*[leaf.position for leaf in leaves])
+
     @property
     def _returned(self) -> int:
         return len(self.graph.outputs) - len(self.written) - len(self.unchanged)
@@ -117,7 +129,7 @@ class NumpyCapture:
 
 
 def _arrays(call: Call) -> list[Any]:
-    return collect_arrays(call.kwargs.values(), collect_arrays(call.args, []))
+    return collect_arrays((*call.args, *call.kwargs.values()), [])
 
 
 def _overlap(a: Any, b: Any) -> bool:

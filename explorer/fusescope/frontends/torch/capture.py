@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,8 @@ class TorchCapture:
         return ["The model's weights are meta tensors, with no data."] if self._meta else []
 
     def inputs(self, call: Call) -> list[Any]:
-        self._check_model()
+        if self.weights or self.attributes:
+            self._check_model()
         tensors = self._tensors(call)
         for tensor in tensors:
             if type(tensor) is not Spec:
@@ -66,16 +67,12 @@ class TorchCapture:
             self._check_writable(position, tensors)
         return [to_array(tensor) for tensor in (*tensors, *self._meta)]
 
-    def running(self, call: Call) -> AbstractContextManager[None]:
+    def running(self, inputs: Sequence[Any]) -> AbstractContextManager[None]:
         """Puts the launches on the caller's device and stream."""
-        tensors = [*self._tensors(call), *self._meta]
-        devices = {tensor.device for tensor in tensors if type(tensor) is not Spec}
-        if torch.device("meta") in devices:
-            raise OptionError("Meta tensors have no data to run on. Use real ones, or check().")
-        gpus = [device for device in devices if device.type == "cuda"]
+        gpus = {array.device.id for array in inputs if type(array) is not np.ndarray}
         if len(gpus) > 1:
             raise OptionError("The arguments are on several GPUs. Move them to one.")
-        return on_stream_of(gpus[0]) if gpus else nullcontext()
+        return on_stream_of(gpus.pop()) if gpus else nullcontext()
 
     def results(self, outputs: Sequence[Any], call: Call) -> Any:
         values = [*map(to_tensor, outputs)]
@@ -84,6 +81,8 @@ class TorchCapture:
             for output, position in enumerate(self.written, self._returned):
                 tensors[position].detach().copy_(values[output])
             values += tensors
+        if type(self.result) is Tensor:
+            return values[self.sources[0]]
         return filled(self.result, [values[source] for source in self.sources])
 
     def reference(self, inputs: Sequence[Array]) -> list[Array] | None:
@@ -120,7 +119,7 @@ class TorchCapture:
         with torch.set_grad_enabled(self.differentiates), without_autocast(self.device):
             return function(*args, **kwargs)
 
-    @property
+    @cached_property
     def _meta(self) -> list[Tensor]:
         return [weight.tensor for weight in self.weights if weight.tensor.is_meta]
 
@@ -130,7 +129,8 @@ class TorchCapture:
 
     def _tensors(self, call: Call) -> list[Any]:
         call = self.completed(call)
-        return tensors_in([*call.args, *call.kwargs.values()])
+        values = [*call.args, *call.kwargs.values()]
+        return values if set(map(type, values)) == {Tensor} else tensors_in(values)
 
     def _check_model(self) -> None:
         """The passes have folded some weights, so a changed model would run half old, half new."""

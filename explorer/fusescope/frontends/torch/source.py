@@ -48,7 +48,8 @@ class TorchSource:
 
     def signature(self, call: Call) -> Hashable:
         call = self._completed(call)
-        arguments = fingerprint((call.args, dict(call.kwargs)))
+        named = [(name, fingerprint(value)) for name, value in call.kwargs.items()]
+        arguments = (*map(fingerprint, call.args),), *named
         if not self._depends_on_strides:
             return arguments
         tensors = tensors_in((call.args, dict(call.kwargs)))

@@ -14,13 +14,14 @@ from fusescope.frontends.base import Spec
 from fusescope.frontends.torch.tensors import TORCH_DTYPES
 
 MAX_DEPTH = 64
+_TENSORS = Tensor | Spec
 
 
 def children(value: Any, depth: int = 0) -> Iterable[tuple[Any, Any]] | None:
     """The keys and items of a container, or the attributes of an object; None for a leaf."""
     if depth > MAX_DEPTH:
         raise LimitError(f"An argument or result contains itself, or is over {MAX_DEPTH} deep.")
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         return enumerate(value)
     if isinstance(value, dict):
         return value.items()
@@ -40,12 +41,12 @@ def leaves(value: Any, depth: int = 0) -> list[Any]:
 
 def tensors_in(value: Any) -> list[Any]:
     """In the order in which `map_tensors` meets them. A Spec counts as one."""
-    return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor | Spec)]
+    return [leaf for leaf in leaves(value) if isinstance(leaf, _TENSORS)]
 
 
 def map_tensors(change: Callable[[str, Any], Any], value: Any, name: str = "") -> Any:
     """New containers around changed tensors. A tensor is named like `layers_0_weight`."""
-    if isinstance(value, Tensor | Spec):
+    if isinstance(value, _TENSORS):
         return change(name, value)
     items = children(value)
     if items is None:

@@ -31,7 +31,7 @@ def check_plain(tensor: Tensor) -> None:
         raise UnsupportedError(
             f"A {type(tensor).__name__} gives ops a meaning of its own. Use a plain tensor."
         )
-    if tensor.device.type not in ("cpu", "cuda", "meta"):
+    if not (tensor.is_cpu or tensor.is_cuda or tensor.is_meta):
         raise UnsupportedError(f"A tensor is on {tensor.device}. Move it to the CPU or to CUDA.")
     dtype_of(tensor.dtype)
 
@@ -49,7 +49,8 @@ def to_array(tensor: Tensor | Spec) -> Any:
         return tensor
     if tensor.is_meta:
         return Spec(tuple(tensor.shape), dtype_of(tensor.dtype))
-    tensor = tensor.detach().resolve_neg()
+    if tensor.requires_grad or tensor.is_neg():
+        tensor = tensor.detach().resolve_neg()
     if tensor.dtype == torch.bfloat16:  # neither route carries it, so its bits travel
         return to_array(tensor.view(torch.int16)).view(BFLOAT16)
     return _cupy().from_dlpack(tensor) if tensor.is_cuda else tensor.numpy()
@@ -62,10 +63,10 @@ def to_tensor(array: Any) -> Tensor:
 
 
 @contextmanager
-def on_stream_of(device: torch.device) -> Iterator[None]:
+def on_stream_of(device: int) -> Iterator[None]:
     """Makes PyTorch's current stream on a CUDA device CuPy's too."""
     cuda = _cupy().cuda
-    with cuda.Device(device.index), cuda.Stream.from_external(torch.cuda.current_stream(device)):
+    with cuda.Device(device), cuda.Stream.from_external(torch.cuda.current_stream(device)):
         yield
 
 
