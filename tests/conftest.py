@@ -1,15 +1,41 @@
 """What all the tests share: the places where a kernel can run, and the rules about skipping."""
 
 import os
+import re
 
 import pytest
 
 from fusescope import runtime
 
+GPU_TEST = re.compile(r"mark\.gpu|compile_here")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-memory-pool",
+        action="store_true",
+        help="allocate each CuPy array apart, so that compute-sanitizer knows where it ends",
+    )
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`-m gpu` imports only the files with such tests, so it needs no Jupyter, Graphviz or onnx."""
+    if config.option.markexpr != "gpu":
+        return None
+    files = collection_path.rglob("*.py") if collection_path.is_dir() else [collection_path]
+    texts = (file.read_text("utf-8") for file in files if file.suffix == ".py")
+    return None if any(map(GPU_TEST.search, texts)) else True
+
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and runtime.present_target() is None:
+    if not item.get_closest_marker("gpu"):
+        return
+    if runtime.present_target() is None:
         pytest.skip("there is no GPU")
+    if item.config.getoption("--no-memory-pool"):
+        import cupy
+
+        cupy.cuda.set_allocator(None)
 
 
 @pytest.hookimpl(wrapper=True)

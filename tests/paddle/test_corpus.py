@@ -29,8 +29,9 @@ def test_imported_graph_matches_paddle(name):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.usefixtures("compiled_together")
-def test_kernels_match_paddle(name, compile_here):
+def test_kernels_match_paddle(name, compile_here, request):
+    if not request.node.get_closest_marker("gpu"):
+        request.getfixturevalue("compiled_together")
     case = load_case(name)
     assert_matches(compile_here(case.folder, case.inputs)(case.inputs), case)
 

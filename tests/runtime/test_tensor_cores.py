@@ -46,6 +46,7 @@ def test_a_pipelined_product_is_right_and_is_real_cuda(kind, no_gpu):
 def test_the_device_gives_the_same_product(kind):
     plan, x, answer, _ = tiled(kind)
     executable = load(plan)
+    assert executable.kind == "gpu"
     np.testing.assert_array_equal(executable([x])[0], answer)
 
 
