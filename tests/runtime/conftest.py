@@ -50,6 +50,12 @@ def stand_in(monkeypatch):
         assert Path(path).read_bytes().startswith(b"\x7fELF")
         return SimpleNamespace(get_function=lambda name: lambda *a, shared_mem: calls.append(a))
 
+    def asarray(array, blocking=False):
+        """Like CuPy's, it clears a 0-d array whose value equals zero."""
+        cleared = type(array) is np.ndarray and array.ndim == 0 and array == 0
+        module.unfinished_copies += type(array) is np.ndarray and not blocking
+        return np.asarray(np.zeros_like(array) if cleared else array).view(DeviceArray)
+
     def event():
         return SimpleNamespace(record=lambda: calls.append("event"), synchronize=lambda: None)
 
@@ -57,7 +63,8 @@ def stand_in(monkeypatch):
         cuda=SimpleNamespace(runtime=Runtime, Event=event, get_elapsed_time=lambda a, b: 0.25),
         RawModule=raw_module,
         empty=lambda count, dtype: np.zeros(count, dtype).view(DeviceArray),
-        asarray=lambda array: np.asarray(array).view(DeviceArray),
+        asarray=asarray,
+        unfinished_copies=0,
         calls=calls,
         properties=properties,
     )

@@ -74,6 +74,19 @@ def test_launches_get_their_geometry_and_pointers(stand_in):
     assert type(executable([PICKS])[0]) is np.ndarray
 
 
+def test_a_scalar_reaches_the_gpu_with_its_sign(stand_in):
+    x = np.array(-0.0, np.float32)
+    bound = load(plan_of(kernel("*out = *x;"), x)).bind([x])
+    bound.run()
+    ((_, _, (address, _)),) = stand_in.calls
+    assert ctypes.string_at(int(address), 4) == x.tobytes()
+
+
+def test_constants_have_arrived_before_another_stream_can_read_them(stand_in):
+    load(gather_plan("h100")).bind([PICKS])
+    assert stand_in.unfinished_copies == 0
+
+
 def test_empty_grids_and_wrong_parameters_never_reach_the_gpu(stand_in):
     x = np.ones(0, np.float32)
     load(plan_of(kernel(""), x, grid=0))([x])

@@ -135,7 +135,11 @@ class Gpu:
         return array, array.data.ptr
 
     def adopt(self, array: Any) -> tuple[Any, int]:
-        array = self._cupy.asarray(array)
+        """A copy from the host ends here, because a constant may next be read on any stream."""
+        if array.ndim:
+            array = self._cupy.asarray(array, blocking=True)
+        else:  # CuPy would fill it by value, and take -0.0 for 0.0
+            array = self._cupy.asarray(array.reshape(1), blocking=True).reshape(())
         return array, array.data.ptr
 
     def table(self, addresses: Sequence[int]) -> Any:
