@@ -194,11 +194,31 @@ def test_cuda_tensors_stay_on_their_device_and_stream(dtype):
     if not torch.cuda.is_available():
         pytest.skip("this PyTorch has no CUDA")
     model = Block().to("cuda", dtype)
-    program = fs.compile(model, torch.randn(4, 8, device="cuda", dtype=dtype))
+    example = torch.randn(4, 8, device="cuda", dtype=dtype)
+    program = fs.compile(model, example)
+    assert program(example).is_cuda  # this call compiles, which would outlast the sleep below
+    assert program._executable.kind == "gpu"
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(10**8)
         x = torch.randn(4, 8, device="cuda", dtype=dtype)
         torch.testing.assert_close(program(x), model(x), rtol=0.05, atol=0.05)
+
+
+def test_the_reference_of_a_check_does_not_use_cudnn():
+    """Its TF32 convolutions would look like a fault of the importer."""
+    enabled = []
+
+    def function(x):
+        enabled.append(torch.backends.cudnn.enabled)
+        return x + 1
+
+    fs.compile(function, torch.ones(4))._build.capture.reference([np.ones(4, np.float32)])
+    assert enabled == [False, False] and torch.backends.cudnn.enabled
+
+
+def test_arguments_that_lie_apart_are_not_compared_element_by_element(monkeypatch):
+    monkeypatch.setattr(np, "shares_memory", lambda a, b: pytest.fail("It is slow on a GPU."))
+    fs.compile(lambda x, y: x.add_(y), torch.ones(4), torch.ones(4))
 
 
 def test_a_registered_op_stands_in_for_a_custom_one(monkeypatch):

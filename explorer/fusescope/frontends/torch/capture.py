@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.backends import cudnn
 
 from fusescope.errors import OptionError, UnsupportedError
 from fusescope.frontends.base import Call, Listing, Spec
@@ -94,7 +95,9 @@ class TorchCapture:
             copy = original.new_empty_strided(original.shape, original.stride())
             tensors[position] = copy.copy_(original)
         tensors = [tensor.to(self.device) for tensor in tensors]
-        found = dict(zip(self.sources, tensors_in(self._run(self.function, tensors)), strict=True))
+        with cudnn.flags(enabled=False):  # by default it convolves float32 in TF32
+            returned = self._run(self.function, tensors)
+        found = dict(zip(self.sources, tensors_in(returned), strict=True))
         values = [found[output] for output in range(self._returned)]
         values += [tensors[position] for position in self.written]
         return [to_array(value.cpu()) for value in values or [found[self.sources[0]]]]
@@ -157,11 +160,16 @@ class TorchCapture:
             raise UnsupportedError(f"The argument {name} is written to, but is expanded. Clone it.")
         for other_name, other in others:
             same_device = type(other) is not Spec and other.device == target.device
-            if same_device and np.shares_memory(to_array(target), to_array(other)):
+            if same_device and _overlap(to_array(target), to_array(other)):
                 raise UnsupportedError(
                     f"The argument {name} is written to, and shares memory with {other_name}. "
                     "Pass a clone of one."
                 )
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    """Bounds come first: CuPy's exact answer sorts every element's address, and waits."""
+    return bool(np.may_share_memory(a, b) and np.shares_memory(a, b))
 
 
 @contextmanager
