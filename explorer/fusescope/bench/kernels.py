@@ -6,20 +6,23 @@ import os
 import platform
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from fusescope import runtime
-from fusescope.bench.peers import Peers, Run
+from fusescope.bench.peers import Peers, Run, has_product
 from fusescope.errors import KernelError
-from fusescope.examples.workloads import BIAS_GELU_TANH, MEMORY_BOUND, WORKLOADS, Workload
-from fusescope.ir.dtypes import FLOAT32
+from fusescope.examples.workloads import BIAS_GELU_TANH, MEMORY_BOUND, WORKLOADS, Argument, Workload
+from fusescope.ir.dtypes import FLOAT32, Array
+from fusescope.measure.roofline import estimate_ms
 from fusescope.program import compile
 from fusescope.runtime.executable import Kind
 from fusescope.targets import MIB
 
 ROUNDS = 3
+SLICE_ELEMENTS = 1 << 22
 RACED = {"bias_gelu_tanh": BIAS_GELU_TANH, **WORKLOADS}
 TOLERANCES = {"float32": 2e-3, "float16": 2e-2, "bfloat16": 6e-2}
 """Of the output's largest value. Wide enough for TF32, and for eager rounding after every op."""
@@ -74,12 +77,35 @@ def copy_bandwidth(kind: Kind) -> float:
     return float(2 * x.nbytes / min(runtime.time_call(run, kind).median_ms for run in runs) / 1e6)
 
 
+def full_inputs(workload: Workload) -> list[Array]:
+    """Drawn in slices on every core. One core takes over a minute for all the workloads."""
+
+    def fill(argument: Argument, part: Array, seed: tuple[int, int]) -> None:
+        part[...] = argument.draw(np.random.default_rng(seed), part.shape, workload.full)
+
+    specs = workload.specs(workload.full, workload.dtype)
+    arrays = [np.empty(spec.shape, spec.dtype) for spec in specs]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        jobs = [
+            pool.submit(fill, argument, part, (position, k))
+            for position, (argument, x) in enumerate(zip(workload.arguments, arrays, strict=True))
+            for k, part in enumerate(np.array_split(x, min(len(x), 1 + x.size // SLICE_ELEMENTS)))
+        ]
+    for job in jobs:
+        job.result()
+    return arrays
+
+
 def race(name: str, kind: Kind, bandwidth: float) -> Iterator[dict[str, Any]]:
-    """A row for each entry. `ratio` is its time over `fused`'s, with its range over the rounds."""
+    """A row for each entry. `ratio` is its time over `fused`'s, with its range over the rounds.
+
+    On a GPU, fusescope's entries also have the roofline's `estimated_ms`, and its relative `error`.
+    """
     workload = RACED[name]
     sizes = workload.full if kind == "gpu" else CPU_SIZES.get(name, SQUARE)
     dtype = workload.dtype if kind == "gpu" else FLOAT32
-    peers = Peers(workload, workload.inputs(sizes, dtype), kind == "gpu")
+    inputs = full_inputs(workload) if kind == "gpu" else workload.inputs(sizes, dtype)
+    peers = Peers(workload, inputs, kind == "gpu")
     runs, refused = _checked(peers, TOLERANCES[dtype.name])
     times: dict[str, list[float]] = {entry: [] for entry in runs}
     for _ in range(ROUNDS):
@@ -89,7 +115,7 @@ def race(name: str, kind: Kind, bandwidth: float) -> Iterator[dict[str, Any]]:
     for entry, samples in times.items():
         ratios = [theirs / ours for theirs, ours in zip(samples, times["fused"], strict=True)]
         milliseconds = statistics.median(samples)
-        yield {
+        row = {
             "workload": name,
             "entry": entry,
             "ms": milliseconds,
@@ -98,6 +124,11 @@ def race(name: str, kind: Kind, bandwidth: float) -> Iterator[dict[str, Any]]:
             "high": max(ratios),
             "share_of_copy": least / milliseconds / 1e6 / bandwidth,
         }
+        if kind == "gpu" and entry in peers.programs:
+            plan = peers.programs[entry]._build.plan
+            estimate = sum(estimate_ms(plan, launch) for launch in plan.launches)
+            row |= {"estimated_ms": estimate, "error": estimate / milliseconds - 1}
+        yield row
     yield from ({"workload": name, "entry": entry, "note": why} for entry, why in refused.items())
 
 
@@ -133,3 +164,20 @@ def geometric_means(rows: Sequence[Mapping[str, Any]]) -> Iterator[dict[str, Any
         ratios = [row["ratio"] for row in timed if row["entry"] == entry]
         mean = math.prod(ratios) ** (1 / len(ratios))
         yield {"entry": entry, "workloads": len(ratios), "ratio": mean, "worst": min(ratios)}
+
+
+def roofline_errors(rows: Sequence[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
+    """For each entry, the errors of its estimates, with the products apart from the rest."""
+    groups: dict[tuple[str, str], list[float]] = {}
+    for row in (row for row in rows if "error" in row):
+        group = "products" if has_product(row["workload"]) else "memory-bound"
+        groups.setdefault((group, row["entry"]), []).append(row["error"])
+    for (group, entry), errors in groups.items():
+        yield {
+            "group": group,
+            "entry": entry,
+            "workloads": len(errors),
+            "median": statistics.median(errors),
+            "mean_size": statistics.mean(map(abs, errors)),
+            "worst": max(errors, key=abs),
+        }

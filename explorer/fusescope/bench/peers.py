@@ -3,18 +3,23 @@
 import importlib
 import importlib.util
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from fusescope.examples.workloads import MEMORY_BOUND, Workload
+from fusescope.examples.workloads import MEMORY_BOUND, WORKLOADS, Workload
 from fusescope.ir.dtypes import FLOAT32, FLOAT64, Array, is_float, is_half
-from fusescope.program import compile
+from fusescope.program import Program, compile
 
 Run = Callable[[], Any]
 ELEMENTWISE = ("swiglu", "chain20", "adam")
 """The workloads that `cupy.fuse` can take."""
+
+
+def has_product(name: str) -> bool:
+    return name in WORKLOADS and name not in MEMORY_BOUND
 
 
 class Peers:
@@ -62,22 +67,30 @@ class Peers:
             arrays.append(array.astype(FLOAT32) if is_half(array.dtype) else array)
         return arrays
 
-    def entries(self) -> Iterator[tuple[str, Run]]:
+    @cached_property
+    def programs(self) -> dict[str, Program]:
+        """fusescope's own entries."""
         program = compile(self.function, *self.arrays, target=None if self.on_gpu else "cpu")
         variants = {
             "fused": program,
             "fast": program.with_options(precision="fast"),
             "unfused": program.with_options(fuse=False, matmul="library"),
         }
-        if self.on_gpu and self.name not in MEMORY_BOUND:
+        if self.on_gpu and has_product(self.name):
             variants["library"] = program.with_options(matmul="library")
-        yield from ((name, partial(each, *self.arrays)) for name, each in variants.items())
+        return variants
+
+    def entries(self) -> Iterator[tuple[str, Run]]:
+        yield from ((name, partial(each, *self.arrays)) for name, each in self.programs.items())
         if not self.on_gpu:
             yield "numpy", partial(self.function, *self.arrays)
-        elif self.name in MEMORY_BOUND:  # fs.nn computes real arrays on the host
+        elif not has_product(self.name):  # fs.nn computes real arrays on the host
             yield "cupy", partial(self.function, *self.arrays)
         if self.on_gpu and self.name in ELEMENTWISE:
-            yield "cupy.fuse", partial(self.xp.fuse(self.function), *self.arrays)
+            # The variables that it traces with take CuPy's functions, and not NumPy's.
+            names = self.function.__globals__ | {"np": self.xp}
+            fused = self.xp.fuse(FunctionType(self.function.__code__, names))
+            yield "cupy.fuse", partial(fused, *self.arrays)
         if self.torch_function:
             yield from self._torch_entries()
 

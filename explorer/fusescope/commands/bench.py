@@ -53,12 +53,20 @@ def run(arguments: Namespace) -> None:
         figures["copy_gb_per_s"] = bandwidth = kernels.copy_bandwidth(kind)
         columns = {"workload": "<22", "entry": "<14", "ms": ".3f", "ratio": ".2f"}
         columns |= {"low": ".2f", "high": ".2f", "share_of_copy": ".0%"}
+        if kind == "gpu":
+            columns |= {"estimated_ms": ".3f", "error": "+.0%"}
         rows: Iterable[Row] = (row for name in names for row in kernels.race(name, kind, bandwidth))
         title = f"Times, and their ratios to fused. A copy moves {bandwidth:,.0f} GB/s."
         figures["kernels"] = _table(title, columns, rows)
         columns = {"entry": "<14", "workloads": "d", "ratio": ".2f", "worst": ".2f"}
         title = "Geometric means over the memory-bound workloads"
         figures["means"] = _table(title, columns, kernels.geometric_means(figures["kernels"]))
+        if kind == "gpu":
+            columns = {"group": "<14", "entry": "<14", "workloads": "d", "median": "+.0%"}
+            columns |= {"mean_size": ".0%", "worst": "+.0%"}
+            title = "Errors of the roofline estimates: estimated over measured, less 1"
+            rows = kernels.roofline_errors(figures["kernels"])
+            figures["roofline"] = _table(title, columns, rows)
     if "instructions" in sections:
         columns = {"workload": "<22", "registers": "d", "instructions": ".0f", "budget": ".0f"}
         title = 'SASS instructions per element for the h100, precision="fast" (counted, not timed)'

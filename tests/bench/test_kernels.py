@@ -1,0 +1,83 @@
+"""The report that `fusescope bench` gives on a GPU, against a stand-in whose times are made up."""
+
+import json
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from fusescope import runtime
+from fusescope.bench import kernels
+from fusescope.bench.peers import Peers
+from fusescope.cli import main
+from fusescope.examples.workloads import WORKLOADS
+from fusescope.measure.roofline import LAUNCH_SECONDS
+from fusescope.targets import TARGETS
+
+MADE_UP_MS = 0.004
+
+
+@pytest.fixture
+def cupy(monkeypatch):
+    """NumPy's arrays, the emulator's results, small sizes, and one time for every entry."""
+    module = SimpleNamespace(asarray=np.asarray, ndarray=None, fuse=lambda function: function)
+    monkeypatch.setitem(sys.modules, "cupy", module)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    monkeypatch.setattr(runtime, "present_target", lambda: TARGETS["h100"])
+    monkeypatch.setenv("FUSESCOPE_EMULATE", "1")
+    monkeypatch.setattr(runtime, "time_call", lambda *_, **__: runtime.Timing(MADE_UP_MS, 0, 5))
+    monkeypatch.setattr(kernels, "device", lambda: ("gpu", "Stand-in"))
+    monkeypatch.setattr(kernels, "copy_bandwidth", lambda kind: 3000.0)
+    monkeypatch.setattr(kernels, "level_the_field", lambda: None)
+    small = {name: replace(each, full=each.small) for name, each in kernels.RACED.items()}
+    monkeypatch.setattr(kernels, "RACED", small)
+    return module
+
+
+def test_estimates_stand_beside_the_times_with_their_error(cupy, tmp_path, capsys):
+    path = tmp_path / "figures.json"
+    assert main(["bench", "bias_gelu_tanh", "--only", "kernels", "--json", str(path)]) == 0
+    figures, printed = json.loads(path.read_text()), capsys.readouterr().out
+    rows = {row["entry"]: row for row in figures["kernels"]}
+    assert list(rows) == ["fused", "fast", "unfused", "cupy"]
+    assert "estimated_ms" not in rows["cupy"]
+
+    estimate = 1e3 * (LAUNCH_SECONDS + 2 * (2 * 37 + 1) * 131 / 3350e9)
+    assert rows["fused"]["estimated_ms"] == pytest.approx(estimate)
+    assert rows["fused"]["error"] == pytest.approx(estimate / MADE_UP_MS - 1)
+    assert figures["roofline"][0]["median"] == rows["fused"]["error"]
+    assert "memory-bound fused 1 -50% 50% -50%" in " ".join(printed.split())
+
+
+def test_errors_are_summed_up_apart_for_products():
+    errors = {"softmax": -0.1, "rope": 0.2, "adam": -0.6, "mlp": -0.9}
+    rows = [{"workload": name, "entry": "fused", "error": x} for name, x in errors.items()]
+    rows.append({"workload": "mlp", "entry": "torch", "ms": 1.0})
+    assert [list(row.values()) for row in kernels.roofline_errors(rows)] == [
+        ["memory-bound", "fused", 3, -0.1, pytest.approx(0.3), -0.6],
+        ["products", "fused", 1, -0.9, 0.9, -0.9],
+    ]
+
+
+def test_cupy_fuse_gets_a_function_that_calls_cupy(cupy):
+    called = []
+    cupy.exp = lambda x: called.append(x) or np.exp(x)
+    workload = WORKLOADS["swiglu"]
+    inputs = workload.inputs(workload.small)
+    result = dict(Peers(workload, inputs, on_gpu=True).entries())["cupy.fuse"]()
+    np.testing.assert_array_equal(result, workload.function(*inputs))
+    assert len(called) == 1
+
+
+def test_inputs_drawn_in_slices_are_seeded_and_never_repeat(monkeypatch):
+    monkeypatch.setattr(kernels, "SLICE_ELEMENTS", 1000)
+    workload = replace(WORKLOADS["mlp"], full={"M": 300, "K": 100, "N": 400})
+    arrays = kernels.full_inputs(workload)
+    specs = workload.specs(workload.full, workload.dtype)
+    assert [(x.shape, x.dtype) for x in arrays] == [(x.shape, x.dtype) for x in specs]
+    np.testing.assert_equal(arrays, kernels.full_inputs(workload))
+    x, first, _, second, _ = (x.astype(float) for x in arrays)
+    assert len(np.unique(x, axis=0)) == len(x)
+    assert [x.std(), first.std(), second.std()] == pytest.approx([1, 0.1, 0.05], rel=0.03)
