@@ -119,6 +119,13 @@ def test_a_gpu_times_its_own_kernels_and_cupy(softmax):
     assert table["speedup"].notna().all()
 
 
+@pytest.mark.parametrize(("function", "on_the_host"), [(fs.nn.gelu, True), (np.tanh, False)])
+def test_the_cupy_row_says_when_its_layers_run_on_the_host(function, on_the_host, monkeypatch):
+    monkeypatch.setattr("fusescope.measure.trials.where", lambda *_: ("gpu", "Stand-in"))
+    table = fs.compile(lambda x: function(x), fs.spec(64), target="cpu").benchmark()
+    assert ("on the host" in table.loc["cupy", "note"]) == on_the_host
+
+
 def test_torch_compile_is_a_row_on_request(monkeypatch):
     import torch
 

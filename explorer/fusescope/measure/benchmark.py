@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from fusescope import nn
 from fusescope.build import Build
 from fusescope.errors import OptionError
 from fusescope.ir.dtypes import Array
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 
 EAGER_FRAMEWORKS = ("numpy", "torch")
 WRONG = "Its results are wrong; check() says more."
+ON_THE_HOST = "fs.nn computes real arrays on the host, so this is not a GPU's time."
 
 
 class Row(NamedTuple):
@@ -148,6 +150,10 @@ def has_product(graph: Graph) -> bool:
     return any(node.op == "matmul" for node in graph.nodes)
 
 
+def _has_layers(graph: Graph) -> bool:
+    return any(node.origin.op in (*nn.__all__, "conv_transpose") for node in graph.nodes)
+
+
 def _by_variant(bench: Bench) -> dict[str, Row]:
     build = bench.build
     bench.site.report(0, 1, "Preparing the variants")
@@ -184,7 +190,8 @@ def _by_variant(bench: Bench) -> dict[str, Row]:
         else:
             rows[name] = bench.row(outcome, plan, plan.launches, baseline_ms, notes[name])
     for name in bench.eager:
-        rows[name] = _eager_row(outcomes[name], baseline_ms, bench.notes)
+        caveat = ON_THE_HOST if name == "cupy" and _has_layers(build.capture.graph) else ""
+        rows[name] = _eager_row(outcomes[name], baseline_ms, [caveat, *bench.notes])
     return rows
 
 
