@@ -6,7 +6,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fusescope.codegen.library import headers_for, helpers, helpers_for
-from fusescope.codegen.statements import Barrier, Gap, If, Let, Loop, Statement, Tag, Verbatim
+from fusescope.codegen.statements import (
+    Barrier,
+    Gap,
+    If,
+    Let,
+    Loop,
+    Scope,
+    Statement,
+    Tag,
+    Traffic,
+    Verbatim,
+)
 from fusescope.plan import Step
 
 WIDTH = 100
@@ -61,14 +72,17 @@ def print_kernel(function: Function) -> tuple[str, tuple[Step, ...]]:
 
 
 def bytes_moved(body: list[Statement]) -> int:
-    totals: dict[tuple[str, int], int] = {}
+    moves: set[Traffic] = set()
     pending = list(body)
     for statement in pending:
-        if isinstance(statement, Loop | If):
+        if isinstance(statement, Loop | If | Scope):
             pending += statement.body
-        elif isinstance(statement, Let | Verbatim) and (traffic := statement.traffic):
-            key = traffic.buffer, traffic.sweep
-            totals[key] = min(traffic.limit, totals.get(key, 0) + traffic.nbytes)
+        elif isinstance(statement, Let | Verbatim) and statement.traffic:
+            moves.add(statement.traffic)
+    totals: dict[tuple[str, int], int] = {}
+    for traffic in moves:
+        key = traffic.buffer, traffic.sweep
+        totals[key] = min(traffic.limit, totals.get(key, 0) + traffic.nbytes)
     return sum(totals.values())
 
 
@@ -98,6 +112,8 @@ def _pruned(body: list[Statement], used: set[str]) -> list[Statement]:
                 statement = Loop(tag, text, _pruned(inner, words), pragma)
             case If(tag, text, inner):
                 statement = If(tag, text, _pruned(inner, words))
+            case Scope(tag, inner):
+                statement, text = Scope(tag, _pruned(inner, words)), ""
             case Let(value=text) | Verbatim(text=text):
                 pass
             case _:
@@ -127,6 +143,10 @@ def _lines(body: list[Statement], depth: int) -> Iterator[_Line]:
                 yield from _block(f"for ({header})", inner, depth, tag)
             case If(tag, condition, inner):
                 yield from _block(f"if ({condition})", inner, depth, tag)
+            case Scope(tag, inner) if all(isinstance(each, Loop) for each in inner):
+                yield from _lines(inner, depth)
+            case Scope(tag, inner):
+                yield from [(margin + "{", tag), *_lines(inner, depth + 1), (margin + "}", tag)]
 
 
 def _text(margin: str, text: str, tag: Tag) -> Iterator[_Line]:

@@ -33,6 +33,9 @@ from fusescope.schedule.vectors import LANE, vector_base
 
 LONGEST_TEST = 48
 
+Binding = Mapping[str, Expr]
+"""The domain's variables, in terms of a thread's own."""
+
 
 class Register(NamedTuple):
     """Where a value is: an expression for this lane's, and the array of all lanes' if any."""
@@ -46,9 +49,12 @@ class Register(NamedTuple):
 class Lanes:
     count: int = 1
     ragged: bool = False  # only the first `count` lanes, a variable in the source, are valid
+    part: range | None = None  # the lanes of one segment
 
     @property
     def index(self) -> Expr:
+        if self.part:
+            return of_atom(Variable(LANE, self.part[0], self.part[-1]))
         return variable(LANE, self.count)
 
     def register(self, name: str) -> Register:
@@ -60,10 +66,12 @@ class Lanes:
     def loop(self, tag: Tag, body: list[Statement], unroll: bool) -> list[Statement]:
         if self.count == 1 or not body:
             return body
-        bound = f"{LANE} < {self.count}"
+        part = self.part or range(self.count)
+        bound = f"{LANE} < {part.stop}"
         if self.ragged:
             bound = f"{bound} && {LANE} < count" if unroll else f"{LANE} < count"
-        return [Loop(tag, f"int {LANE} = 0; {bound}; ++{LANE}", body, "unroll" if unroll else None)]
+        header = f"int {LANE} = {part.start}; {bound}; ++{LANE}"
+        return [Loop(tag, header, body, "unroll" if unroll else None)]
 
 
 @dataclass(frozen=True)
@@ -81,14 +89,14 @@ class Region:
     def __init__(
         self,
         writer: Writer,
-        binding: Mapping[str, Expr],
+        binding: Binding,
         lanes: Lanes,
         known: Mapping[Value, Register] | None = None,
         keep: Keep | None = None,
         guard: Guard = (),
         sweep: int = 0,
     ) -> None:
-        """`binding` gives the domain's variables. `guard` protects every access of the region."""
+        """`guard` protects every access of the region."""
         self.writer, self.binding, self.lanes = writer, binding, lanes
         self.registers = dict(known or {})
         self.keep, self.guard, self.sweep = keep or Keep(), guard, sweep
@@ -124,7 +132,7 @@ class Region:
         assert base is not None
         arguments = [cell, self.writer.pointer(load.node, "read", tag), spelling.index(base)]
         arguments += [spelling.condition(self.guard)] if self.guard else []
-        traffic = self._traffic(load.node, load.offset, "load")
+        traffic = self._traffic(load)
         self._shared.append(Verbatim(tag, f"copy_async({', '.join(arguments)});", traffic))
 
     def lane_body(self) -> list[Statement]:
@@ -135,7 +143,8 @@ class Region:
                 f"The thread computes its {self.lanes.count} elements one by one. The loop is "
                 "unrolled, so arrays that it indexes stay in registers."
                 if self.writer.gpu
-                else "A plain loop over adjacent elements, which the host compiler vectorises.",
+                else "A plain loop over adjacent elements, which the host compiler vectorises."
+                + (" It is split where a guard changes." if self.lanes.part else ""),
             )
         return self._each_lane if self.lanes.count > 1 else self._shared
 
@@ -219,7 +228,9 @@ class Region:
         if value.kind == "lookup" and value not in self.writer.flow.used:
             self._place(varies).append(Verbatim(tag, f"(void)({text});"))
         else:
-            self._place(varies).append(Let(tag, self._type(value), name, text, traffic))
+            # A segment has no use for the parts of a concatenation that lie outside it.
+            spare = self.lanes.part is not None and value.kind != "lookup"
+            self._place(varies).append(Let(tag, self._type(value), name, text, traffic, spare))
         return Register(name, varies)
 
     # One emitter for each kind of value
@@ -296,9 +307,10 @@ class Region:
 
     # Global memory
 
-    def _traffic(self, node: Node, offset: Expr, direction: str) -> Traffic:
-        nbytes = self.writer.flow.footprint(node, offset)
-        return Traffic(f"{direction} {node.name}", nbytes, node.nbytes, self.sweep)
+    def _traffic(self, access: Value | Store) -> Traffic:
+        node, direction = access.node, "store" if isinstance(access, Store) else "load"
+        nbytes = self.writer.flow.footprint(node, access.offset)
+        return Traffic(access, f"{direction} {node.name}", nbytes, node.nbytes, self.sweep)
 
     def _vector_base(self, node: Node, offset: Expr) -> Expr | None:
         return (
@@ -321,7 +333,7 @@ class Region:
         offset, guard = self.bind(value.offset), self._bind_guard(value.guard, self.guard)
         if guard is None:
             return Register(spelling.literal(0, node.dtype))
-        traffic = self._traffic(node, value.offset, "load")
+        traffic = self._traffic(value)
         base = None if self._varies(value.needs, guard) else self._vector_base(node, offset)
         varies = self._varies(value.needs, offset, guard)
         if base is not None:
@@ -374,7 +386,7 @@ class Region:
         tag = writer.step(f"Store {node.name}", why, node, "store", index)
         access: Access = "update" if node.op == "scatter" else "write"
         element = f"{writer.pointer(node, access, tag)}[{index}]"
-        traffic = self._traffic(node, store.offset, "store")
+        traffic = self._traffic(store)
         if base is not None:
             array = register.array
             if array is None:

@@ -24,6 +24,7 @@ class Traffic:
     Within one sweep the cache serves repeats, so a buffer counts at most once per sweep.
     """
 
+    access: object  # the load or store, which several statements may share out among them
     buffer: str
     nbytes: int
     limit: int
@@ -72,8 +73,16 @@ class If:
 
 
 @dataclass(frozen=True)
+class Scope:
+    """Statements whose names are their own. It gets braces if it declares any."""
+
+    tag: Tag
+    body: list["Statement"]
+
+
+@dataclass(frozen=True)
 class Gap:
     """An empty line."""
 
 
-Statement = Verbatim | Let | Barrier | Loop | If | Gap
+Statement = Verbatim | Let | Barrier | Loop | If | Scope | Gap

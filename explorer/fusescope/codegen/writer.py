@@ -154,7 +154,7 @@ def counter(name: str, limit: int, step: int) -> Expr:
 
 
 def guarded(tag: Tag, guard: Guard, body: list[Statement]) -> list[Statement]:
-    return [If(tag, spelling.condition(guard), body)] if guard else body
+    return [If(tag, spelling.condition(guard), body)] if guard and body else body
 
 
 def leave_unless_below(body: list[Statement], tag: Tag, index: Expr, limit: int) -> Expr:

@@ -137,6 +137,8 @@ def flags_for(compiler: Compiler, cuda_flags: tuple[str, ...], build: Build) -> 
     contract = "off" if "--fmad=false" in cuda_flags else "fast"
     flags = f"{_KERNEL} {_BUILDS[build]} -ffp-contract={contract} {_SYSTEM_LIBRARIES}".split()
     flags += [flag for flag in cuda_flags if flag.startswith("-D")]
+    if build == "cpu" and not compiler.is_clang:
+        flags.append("-fno-thread-jumps")  # which would turn selects into branches
     if build == "watched":
         flags += (_WATCHED_BY_CLANG if compiler.is_clang else _WATCHED_BY_GCC).split()
     return tuple(flags)

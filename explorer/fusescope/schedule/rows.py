@@ -28,6 +28,8 @@ SHORTEST_PEELED = 512
 MAX_UNROLLED_TRIPS = 16
 REGISTER_FILE = 1 << 16
 CPU_LANES = 32
+FETCHED_ROWS = range(512, 1 << 17)
+"""The processor looks past a shorter row by itself, and a longer one would crowd the cache."""
 WORTH_KEEPING = 8
 """On the CPU a row stays in the cache, so only values that cost this many instructions are kept."""
 
@@ -44,6 +46,7 @@ class RowSchedule(Schedule):
     resident: bool  # the loops count trips, so they can index arrays of kept values
     kept: frozenset[Value]
     preloaded: tuple[Value, ...] = ()
+    fetches_ahead: int | None = None  # on the CPU, the sweep that asks for the next row
     peeled: bool = False  # the elements before and after a row's aligned middle go one by one
 
 
@@ -200,7 +203,16 @@ def _cpu_along(flow: Dataflow, request: Request, sweeps: list[Sweep]) -> RowSche
         sweeps=sweeps,
         resident=bool(kept),
         kept=frozenset(kept),
+        fetches_ahead=_busiest_later_sweep(flow, sweeps),
     )
+
+
+def _busiest_later_sweep(flow: Dataflow, sweeps: list[Sweep]) -> int | None:
+    """Memory stands idle while a sweep works on a row that is already in the cache."""
+    later = [number for number, sweep in enumerate(sweeps) if sweep.roots][1:]
+    if not later or flow.domain.columns not in FETCHED_ROWS:
+        return None
+    return max(later, key=lambda k: sum(instructions_of(v.node) for v in sweeps[k].fresh))
 
 
 def _cpu_across(flow: Dataflow, request: Request, sweeps: list[Sweep]) -> RowSchedule:

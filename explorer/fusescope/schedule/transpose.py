@@ -13,6 +13,8 @@ from fusescope.targets import MAX_STATIC_SHARED_BYTES
 
 SHORTEST_SIDE = 16
 """Along a shorter axis most of a tile would be empty, and the cache does as well."""
+CPU_TILE = (128, 256)
+"""Wide, because the output and the other inputs are fetched best in long runs."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class TileSchedule(Schedule):
     The stores are contiguous along x, and the `staged` loads along y.
     """
 
-    tile: int
+    tile: tuple[int, int]  # its height and width
     height: int
     width: int
     stride: int
@@ -60,17 +62,22 @@ def _tiled(size: int, run: Run, width: int, loads: list[Value], request: Request
     if request.target.is_gpu:
         natural = min(8, ALIGNMENT // min(load.node.dtype.itemsize for load in loads))
         vector = request.vector(math.gcd(natural, width, run.extent), (width, run.extent), most=8)
-        tile = 64 if vector == 8 else 32
+        tile = (64, 64) if vector == 8 else (32, 32)
+        room = MAX_STATIC_SHARED_BYTES
     else:
-        tile = vector = request.vector(128, most=128)
-        if tile == 1:
-            raise request.refuse("vector", "it is also the side of the tile")
-    staged, shared = [], 0
+        cell = sum(accumulator_of(load.node.dtype).itemsize for load in loads)
+        widest = CPU_TILE[1] if cell <= 4 else CPU_TILE[0]
+        vector = request.vector(min(width, widest), most=widest)
+        if vector == 1:
+            raise request.refuse("vector", "it is also the width of the tile")
+        tile = (min(run.extent, CPU_TILE[0]), vector)
+        room = CPU_STACK_BYTES
+    staged = []
     for load in loads:
-        shared += tile * (tile + 1) * accumulator_of(load.node.dtype).itemsize
-        if shared <= (MAX_STATIC_SHARED_BYTES if request.target.is_gpu else CPU_STACK_BYTES):
+        room -= tile[1] * (tile[0] + 1) * accumulator_of(load.node.dtype).itemsize
+        if room >= 0:
             staged.append(load)
-    tiles = ceil_div(run.extent, tile) * ceil_div(width, tile)
+    tiles = ceil_div(run.extent, tile[0]) * ceil_div(width, tile[1])
     blocks = size // (run.extent * width) * tiles
     threads = request.threads(256)
     return TileSchedule(

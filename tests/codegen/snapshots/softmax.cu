@@ -20,7 +20,10 @@ __device__ __forceinline__ T infinity() { return __int_as_float(0x7f800000); }
 
 // Unlike fmaxf, this keeps a NaN from either side.
 template <typename T>
-__device__ __forceinline__ T maximum(T a, T b) { return a > b || a != a ? a : b; }
+__device__ __forceinline__ T maximum(T a, T b) {
+  const T larger = a > b ? a : b;
+  return a != a ? a : larger;
+}
 
 // The value of the thread whose lane differs from this one's in the bit `offset`.
 template <typename T>

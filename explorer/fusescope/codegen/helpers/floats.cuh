@@ -15,12 +15,18 @@ __device__ __forceinline__ float round_to_bfloat16(float x) {
 //: maximum
 // Unlike fmaxf, this keeps a NaN from either side.
 template <typename T>
-__device__ __forceinline__ T maximum(T a, T b) { return a > b || a != a ? a : b; }
+__device__ __forceinline__ T maximum(T a, T b) {
+  const T larger = a > b ? a : b;
+  return a != a ? a : larger;
+}
 
 //: minimum
 // Unlike fminf, this keeps a NaN from either side.
 template <typename T>
-__device__ __forceinline__ T minimum(T a, T b) { return a < b || a != a ? a : b; }
+__device__ __forceinline__ T minimum(T a, T b) {
+  const T smaller = a < b ? a : b;
+  return a != a ? a : smaller;
+}
 
 //: sign_of
 template <typename T>
@@ -61,7 +67,7 @@ template <typename T, typename F>
 __device__ __forceinline__ T to_integer(F x) {
   constexpr bool is_signed = T(-1) < T(1);
   if constexpr (sizeof(T) < 4 || (sizeof(T) == 4 && is_signed)) {
-    return static_cast<T>(x >= F(-0x1p31) && x < F(0x1p31) ? static_cast<int>(x) : -2147483647 - 1);
+    return static_cast<T>(static_cast<int>(fabs(x) < F(0x1p31) ? x : F(-0x1p31)));
   } else {
     if (sizeof(T) == 8 && !is_signed && x >= F(0x1p63)) return x < F(0x1p64) ? static_cast<T>(x) : T(0);
     const bool fits = x >= F(-0x1p63) && x < F(0x1p63);

@@ -40,6 +40,15 @@ __device__ __forceinline__ void store_first(int count, T* address, const R (&val
     if (k < count) address[k] = static_cast<T>(values[k]);
 }
 
+//: prefetch
+// Asks a CPU to bring `count` values into its cache. It is only a hint, and reads nothing.
+template <typename T>
+__device__ __forceinline__ void prefetch(const T* address, int count) {
+#if !defined(__CUDA_ARCH__)
+  for (int k = 0; k < count; k += 64 / sizeof(T)) __builtin_prefetch(address + k, 0, 2);
+#endif
+}
+
 //: checked_index
 // A negative index counts from the end. One out of range gives -1, and tells the host.
 template <typename Position, typename T>

@@ -52,8 +52,9 @@ struct ArgMax {
   template <typename R>
   __device__ R operator()(R a, R b) const {
     const bool a_nan = a.value != a.value, b_nan = b.value != b.value;
-    const bool tie = a.value == b.value || (a_nan && b_nan);
-    return (tie ? a.position < b.position : a_nan || a.value > b.value) ? a : b;
+    const bool tie = (a.value == b.value) | (a_nan & b_nan);
+    const bool first = (a.value > b.value) | (a_nan & !b_nan) | (tie & (a.position < b.position));
+    return {first ? a.value : b.value, first ? a.position : b.position};
   }
 };
 
@@ -63,8 +64,9 @@ struct ArgMin {
   template <typename R>
   __device__ R operator()(R a, R b) const {
     const bool a_nan = a.value != a.value, b_nan = b.value != b.value;
-    const bool tie = a.value == b.value || (a_nan && b_nan);
-    return (tie ? a.position < b.position : a_nan || a.value < b.value) ? a : b;
+    const bool tie = (a.value == b.value) | (a_nan & b_nan);
+    const bool first = (a.value < b.value) | (a_nan & !b_nan) | (tie & (a.position < b.position));
+    return {first ? a.value : b.value, first ? a.position : b.position};
   }
 };
 
@@ -134,9 +136,30 @@ __device__ __forceinline__ T lanes_reduce(const T (&lanes)[N], Op op) {
   } else {
     T halved[N - N / 2];
     halved[N - N / 2 - 1] = lanes[N - N / 2 - 1];
+#if defined(__FUSESCOPE_CPU__) && !defined(__clang__)
+#pragma GCC unroll 1  // g++ vectorises the loop, but not its unrolled form
+#endif
     for (int k = 0; k < N / 2; ++k) halved[k] = op(lanes[k], lanes[k + N - N / 2]);
     return lanes_reduce(halved, op);
   }
+}
+
+//: rank_in_lane
+// Lanes vectorise better with their values in one array and their positions in another.
+template <typename T, typename Position, int N, typename Op>
+__device__ __forceinline__ void rank_in_lane(Ranked<T[N], Position[N]>& lanes, int v,
+                                             Ranked<T, Position> next, Op op) {
+  const auto best = op({lanes.value[v], lanes.position[v]}, next);
+  lanes.value[v] = best.value;
+  lanes.position[v] = best.position;
+}
+
+//: ranked_lanes_reduce
+template <typename T, typename Position, int N, typename Op>
+__device__ __forceinline__ auto ranked_lanes_reduce(const Ranked<T[N], Position[N]>& lanes, Op op) {
+  Ranked<T, Position> pairs[N];
+  for (int v = 0; v < N; ++v) pairs[v] = {lanes.value[v], lanes.position[v]};
+  return lanes_reduce(pairs, op);
 }
 
 //: block_scan

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from fusescope.codegen import spelling
-from fusescope.codegen.region import Lanes, Region
+from fusescope.codegen.region import Binding, Lanes, Region
+from fusescope.codegen.segments import in_segments
 from fusescope.codegen.statements import Gap, Let, Loop, Statement, Tag
 from fusescope.codegen.writer import (
     Writer,
@@ -21,9 +22,11 @@ from fusescope.schedule.elementwise import FlatSchedule
 def elementwise(writer: Writer, schedule: FlatSchedule) -> tuple[list[Statement], str]:
     flow = writer.flow
 
+    def compute(binding: Binding, lanes: Lanes) -> list[Statement]:
+        return Region(writer, binding, lanes).run(flow.of_kind("lookup"), flow.stores)
+
     def work(position: Expr, lanes: Lanes) -> list[Statement]:
-        region = Region(writer, {ROW: position}, lanes)
-        return region.run(flow.of_kind("lookup"), flow.stores)
+        return in_segments(writer, {ROW: position}, lanes, compute)
 
     if not writer.gpu:
         summary = f"each block takes {schedule.span:,} elements, {schedule.vector:,} at a time"

@@ -1,10 +1,11 @@
 """Reductions, with the work before and after them: sweeps along a row, and totals in between."""
 
 from fusescope.codegen import spelling
-from fusescope.codegen.region import Keep, Lanes, Region, Register
+from fusescope.codegen.prefetch import prefetches
+from fusescope.codegen.region import Binding, Keep, Lanes, Region, Register
 from fusescope.codegen.statements import Gap, Let, Statement, Tag, Verbatim
-from fusescope.codegen.templates.rows import Binding, Rows
-from fusescope.codegen.writer import Writer
+from fusescope.codegen.templates.rows import Rows
+from fusescope.codegen.writer import Writer, below, guarded
 from fusescope.fusion.dataflow import Value
 from fusescope.ir.access import COLUMN, ROW
 from fusescope.ir.dtypes import DType, as_dtype, is_half, kind_of
@@ -12,6 +13,7 @@ from fusescope.ir.graph import ARG_REDUCTIONS
 from fusescope.ir.ops import COMBINERS
 from fusescope.schedule.rows import RowSchedule
 from fusescope.schedule.sweeps import Sweep
+from fusescope.schedule.vectors import LANE
 from fusescope.targets import WARP
 
 
@@ -35,6 +37,7 @@ class _Reduction:
         # On the CPU each lane has an accumulator, so that the loop over lanes vectorises.
         along_on_cpu = not writer.gpu and not schedule.across
         self.accumulators = Lanes(schedule.vector) if along_on_cpu else self.rows.lanes
+        self.splits_row = self.accumulators != self.rows.lanes
 
     def once_per_row(self, sweep: Sweep) -> None:
         rows, values = self.rows, sweep.row_values
@@ -77,7 +80,7 @@ class _Reduction:
         def work(region: Region, keeps_in: dict[Value, Register]) -> list[Statement]:
             region.emit(sweep.roots, sweep.stores)
             for value in order:
-                self._accumulate(region, value, self.accumulators.register(totals[value]).text)
+                self._accumulate(region, value, totals[value])
             for store in sweep.stores:
                 region.store(store)
             keeps_in |= region.kept()
@@ -85,7 +88,9 @@ class _Reduction:
 
         def middle(binding: Binding, lanes: Lanes) -> list[Statement]:
             keep = Keep(self.schedule.kept, self.rows.body, self.schedule.trips)
-            return work(self._region(binding, lanes, keep, number), self.known)
+            ahead = number == self.schedule.fetches_ahead
+            hints = self._fetch_ahead(binding, lanes, number) if ahead else []
+            return hints + work(self._region(binding, lanes, keep, number), self.known)
 
         def edges(binding: Binding, lanes: Lanes) -> list[Statement]:
             keep = Keep(self.schedule.kept, self.rows.body, part="_edge")
@@ -101,6 +106,21 @@ class _Reduction:
                 self._note_own_maximum(value, value.maximum)
         for value in sorted(totals, key=lambda value: value.maximum is not None):
             self.known[value] = self._finish(value, totals[value])
+
+    def _fetch_ahead(self, binding: Binding, lanes: Lanes, number: int) -> list[Statement]:
+        writer = self.writer
+        tag = writer.step(
+            "Fetch ahead",
+            "This sweep finds its row in the cache, which leaves memory idle. So it asks for the "
+            "next row's inputs, and for the places where later sweeps will store.",
+        )
+        body: list[Statement] = []
+        if self.rows.count > 1:
+            not_last, row = below(binding[ROW], self.rows.count - 1)
+            loads, next_row = writer.flow.of_kind("load"), {**binding, ROW: row + 1}
+            body += guarded(tag, not_last, prefetches(writer, tag, loads, next_row, lanes))
+        stores = [store for later in self.schedule.sweeps[number + 1 :] for store in later.stores]
+        return body + prefetches(writer, tag, stores, binding, lanes)
 
     def _note_own_maximum(self, total: Value, maximum: Value) -> None:
         why = "So far the thread's sum is relative to its own maximum, not the whole row's."
@@ -127,10 +147,12 @@ class _Reduction:
 
     def _total_dtype(self, value: Value) -> DType:
         """g++ 12 miscompiles a vectorised total that changes between signed and unsigned on each
-        trip, so on the CPU a wrapping total stays unsigned until it is finished."""
+        trip, and vectorises no total of bools. So on the CPU both are unsigned until finished."""
         dtype = self._operand_dtype(value)
         wraps = kind_of(dtype) == "signed" and value.node.op in ("sum", "prod")
-        return as_dtype(f"u{dtype.itemsize}") if wraps and not self.writer.gpu else dtype
+        if self.writer.gpu or not (wraps or value.node.op in ("any", "all")):
+            return dtype
+        return as_dtype(f"u{dtype.itemsize}" if wraps else "uint32")
 
     def _start(self, value: Value) -> str:
         node, dtype, writer = value.node, self._total_dtype(value), self.writer
@@ -142,16 +164,30 @@ class _Reduction:
         why = f"The {combiner.noun} starts from a value that changes nothing."
         if is_half(dtype) and node.op in ("sum", "prod"):
             why += f" It is kept in float32, because {dtype.name} would lose the small terms."
-        if node.op in ARG_REDUCTIONS:
-            kind = f"Ranked<{kind}, {spelling.index_type(self.rows.length)}>"
-            start, name = f"{{{start}, {self.rows.length}}}", writer.fresh(f"{name}_best")
-        elif self.accumulators != self.rows.lanes or dtype != node.dtype:
-            name = writer.fresh(f"{name}_lanes")
         tag = writer.step(f"Start {node.name}", why, node, "op")
+        if node.op in ARG_REDUCTIONS:
+            return self._start_ranking(tag, kind, writer.fresh(f"{name}_best"), start)
+        if self.splits_row or dtype != node.dtype:
+            name = writer.fresh(f"{name}_lanes")
         self.rows.declare(tag, kind, name, start, self.accumulators)
         return name
 
-    def _accumulate(self, region: Region, value: Value, total: str) -> None:
+    def _start_ranking(self, tag: Tag, kind: str, name: str, start: str) -> str:
+        rows, lanes = self.rows, self.accumulators
+        position = spelling.index_type(rows.length)
+        if not self.splits_row:
+            rows.declare(
+                tag, f"Ranked<{kind}, {position}>", name, f"{{{start}, {rows.length}}}", lanes
+            )
+            return name
+        pair = f"{lanes.declarator(kind)}, {lanes.declarator(position)}"
+        rows.body.append(Verbatim(tag, f"Ranked<{pair}> {name};"))
+        rows.body += rows.each_lane(tag, lanes, f"{name}.value[{LANE}] = {start};")
+        rows.body += rows.each_lane(tag, lanes, f"{name}.position[{LANE}] = {rows.length};")
+        return name
+
+    def _accumulate(self, region: Region, value: Value, name: str) -> None:
+        total = self.accumulators.register(name).text
         node, dtype, body = value.node, self._total_dtype(value), region.lane_body()
         operand = region.registers[value.operands[0]].text
         if dtype != self._operand_dtype(value):
@@ -160,9 +196,10 @@ class _Reduction:
         if node.op in ARG_REDUCTIONS:
             position = f"({spelling.index_type(self.rows.length)})"
             position += f"({spelling.index(region.binding[COLUMN])})"
-            text = (
-                f"{total} = {spelling.functor(node.op, dtype)}({total}, {{{operand}, {position}}});"
-            )
+            functor = spelling.functor(node.op, dtype)
+            text = f"{total} = {functor}({total}, {{{operand}, {position}}});"
+            if self.splits_row:
+                text = f"rank_in_lane({name}, {LANE}, {{{operand}, {position}}}, {functor});"
         elif value.maximum:
             why = (
                 "The sum is rescaled whenever the maximum grows, so the row is read once for both."
@@ -172,12 +209,14 @@ class _Reduction:
             text = spelling.accumulation(node.op, dtype, total, operand)
         body.append(Verbatim(self.writer.op_step(node, why), text))
 
-    def _combination(self, total: str, functor: str) -> tuple[str, str] | None:
+    def _combination(self, value: Value, total: str) -> tuple[str, str] | None:
         """The call that merges the partial totals of a row, and why it is that one."""
         schedule = self.schedule
         shared, mine = schedule.row_threads, self.rows.lanes.register(total).text
-        if self.accumulators != self.rows.lanes:
-            return f"lanes_reduce({total}, {functor})", "The lanes' totals are combined pairwise."
+        functor = spelling.functor(value.node.op, self._total_dtype(value))
+        if self.splits_row:
+            helper = "ranked_lanes_reduce" if value.node.op in ARG_REDUCTIONS else "lanes_reduce"
+            return f"{helper}({total}, {functor})", "The lanes' totals are combined pairwise."
         if shared == 1:
             return None
         if schedule.across:
@@ -199,7 +238,7 @@ class _Reduction:
                 f"Rescale {node.name}", "Now it is relative to the row's maximum.", node, "op"
             )
             rows.body.append(Verbatim(tag, f"{total} *= {factor};"))
-        combined = self._combination(total, spelling.functor(node.op, self._total_dtype(value)))
+        combined = self._combination(value, total)
         text, why = combined or (partial, "The thread has seen the whole row.")
         if node.op in ARG_REDUCTIONS:
             text += ".position"

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from fusescope.codegen import spelling
-from fusescope.codegen.region import Lanes
+from fusescope.codegen.region import Binding, Lanes
+from fusescope.codegen.segments import in_segments
 from fusescope.codegen.statements import If, Let, Loop, Statement, Tag, Verbatim
 from fusescope.codegen.templates.elementwise import block_loop, lanes_from
 from fusescope.codegen.writer import (
@@ -20,8 +21,6 @@ from fusescope.ir.access import COLUMN, ROW
 from fusescope.ir.index import Expr, Guard, variable, within
 from fusescope.schedule.rows import RowSchedule
 from fusescope.targets import MAX_THREADS
-
-Binding = dict[str, Expr]
 
 
 class Rows:
@@ -163,7 +162,8 @@ class Rows:
         if schedule.peeled:
             self._sweep_middle(tag, work)
         elif not schedule.resident:
-            statements = work(*self.at(inner, tag, counter("col", self.length, self._step)))
+            binding, lanes = self.at(inner, tag, counter("col", self.length, self._step))
+            statements = in_segments(self.writer, binding, lanes, work)
             stride = schedule.row_threads * self._step
             start = spelling.index(self.position * self._step)
             advance = "++col" if stride == 1 else f"col += {stride}"

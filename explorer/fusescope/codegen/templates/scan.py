@@ -1,9 +1,9 @@
 """Running sums and products, with the elementwise work before and after them."""
 
 from fusescope.codegen import spelling
-from fusescope.codegen.region import Keep, Lanes, Region, Register
+from fusescope.codegen.region import Binding, Keep, Lanes, Region, Register
 from fusescope.codegen.statements import Gap, Loop, Statement, Verbatim
-from fusescope.codegen.templates.rows import Binding, Rows
+from fusescope.codegen.templates.rows import Rows
 from fusescope.codegen.writer import Writer, guarded
 from fusescope.fusion.dataflow import Value, needed
 from fusescope.ir.dtypes import is_half

@@ -195,6 +195,16 @@ def plain_ops() -> Iterator[None]:
 
 
 @contextmanager
+def _as_if_compiling() -> Iterator[None]:
+    """Models skip their checks of values while `torch.compiler.is_compiling()`."""
+    before, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
+    try:
+        yield
+    finally:
+        torch.compiler._is_compiling_flag = before
+
+
+@contextmanager
 def _tracing(trace: Trace) -> Iterator[None]:
     try:
         with (
@@ -202,7 +212,7 @@ def _tracing(trace: Trace) -> Iterator[None]:
             without_autocast(trace.device),
             grad_mode.set_multithreading_enabled(False),  # the backward pass keeps our stack
             grad_mode._force_original_view_tracking(True),  # and repeats views, not strides
-            torch.compiler._compile_session_context(),
+            _as_if_compiling(),
             Escapes(trace),
             trace,
         ):

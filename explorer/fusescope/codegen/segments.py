@@ -1,0 +1,63 @@
+"""On the CPU, splits a loop over lanes where a guard changes, as at the edge of a padding.
+
+A host compiler vectorises a guarded load badly or not at all. Within a segment the index layer
+knows the lane's range, and drops each guard that the range settles.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+from fusescope.codegen.region import Binding, Lanes
+from fusescope.codegen.statements import Scope, Statement
+from fusescope.codegen.writer import Writer
+from fusescope.ir.index import Condition, substitute, within
+from fusescope.schedule.settings import ceil_div
+from fusescope.schedule.vectors import LANE
+
+MOST_VALUES = 600
+"""Over all segments. Each repeats the loop's body, which costs compile time."""
+
+
+def in_segments(
+    writer: Writer,
+    binding: Binding,
+    lanes: Lanes,
+    work: Callable[[Binding, Lanes], list[Statement]],
+) -> list[Statement]:
+    """What `work` emits, once for each segment. It must keep no value beyond its own statements."""
+    cuts = [] if writer.gpu or lanes.ragged else _cuts(writer, binding, lanes)
+    if not cuts or (len(cuts) + 1) * len(writer.flow.values) > MOST_VALUES:
+        return work(binding, lanes)
+    body: list[Statement] = []
+    for first, end in pairwise([0, *cuts, lanes.count]):
+        segment = replace(lanes, part=range(first, end))
+        narrowed = {name: substitute(expr, {LANE: segment.index}) for name, expr in binding.items()}
+        why = "What these lanes share is worked out for their segment alone."
+        body.append(Scope(writer.step(f"Lanes {first} to {end - 1}", why), work(narrowed, segment)))
+    return body
+
+
+def _cuts(writer: Writer, binding: Binding, lanes: Lanes) -> list[int]:
+    guards = [guard for value in writer.flow.values for guard in (value.guard, *value.choices)]
+    cuts: set[int] = set()
+    for each in {condition for guard in guards for condition in guard}:
+        for condition in within(substitute(each.expr, binding), each.low, each.high) or ():
+            cuts.update(_certain_between(condition, lanes))
+    return sorted(cut for cut in cuts if 0 < cut < lanes.count)
+
+
+def _certain_between(condition: Condition, lanes: Lanes) -> Iterator[int]:
+    """The ends of the run of lanes for which the condition holds, whatever else it depends on."""
+    step = next((k for atom, k in condition.expr.terms if atom == lanes.index.atom), 0)
+    rest = condition.expr - lanes.index * step
+    # Where the edge moves over much of the loop, as along a diagonal, a cut settles little.
+    if not step or LANE in rest.variables or 3 * (rest.high - rest.low) > abs(step) * lanes.count:
+        return
+    least = None if condition.low is None else condition.low - rest.low
+    most = None if condition.high is None else condition.high - rest.high
+    first, last = (least, most) if step > 0 else (most, least)
+    if first is not None:
+        yield ceil_div(first, step)
+    if last is not None:
+        yield last // step + 1
