@@ -41,18 +41,48 @@ def spread_of_floats():
 
 
 @np.errstate(all="ignore")
+def assert_within_two_ulp(result, exact, name):
+    rounded = exact.astype(result.dtype)
+    ordinary = np.isfinite(rounded) & (exact != 0)
+    assert_same_floats(result[~ordinary], rounded[~ordinary])
+    error = np.abs(result - exact)[ordinary] / np.spacing(np.abs(rounded[ordinary]))
+    assert error.max() < 2, name
+
+
+@np.errstate(all="ignore")
 def test_inline_functions_are_within_two_ulp_and_the_same_everywhere(compiler):
-    functions = {"expf": np.exp, "logf": np.log, "tanhf": np.tanh, "erff": scipy.special.erf}
-    x, calls = spread_of_floats(), [f"{name}(a)" for name in functions]
+    names = ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tanh"]
+    functions = {name: getattr(np, name) for name in names} | {"erf": scipy.special.erf}
+    near_zeros_of_sine_and_cosine = np.arange(1, 100_000) * (np.pi / 2)
+    x = np.concatenate([spread_of_floats(), near_zeros_of_sine_and_cosine], dtype=np.float32)
+    calls = [f"{name}f(a)" for name in functions]
     results = evaluate(calls, x, np.float32)
     assert_same_floats(evaluate(calls, x, np.float32, "h100"), results)
     for (name, function), result in zip(functions.items(), results, strict=True):
-        exact = function(x.astype(np.float64))
-        rounded = exact.astype(np.float32)
-        ordinary = np.isfinite(rounded) & (exact != 0)
-        assert_same_floats(result[~ordinary], rounded[~ordinary])
-        error = np.abs(result - exact)[ordinary] / np.spacing(np.abs(rounded[ordinary]))
-        assert error.max() < 2, name
+        assert_within_two_ulp(result, function(x.astype(np.float64)), name)
+
+
+@np.errstate(all="ignore")
+def test_inline_functions_of_doubles_are_within_two_ulp_and_the_same_everywhere(compiler):
+    every_scale = np.random.default_rng(0).integers(0, 2**64, 200_000, np.uint64).view(np.float64)
+    dense = np.linspace(-5, 5, 200_001)
+    special = np.array([*SPECIAL, 5e-324, 1e-310, 2.3e-308, 709.78, 709.79, 745.1, 745.2, 1.7e308])
+    x = np.concatenate([every_scale, dense, dense * 150, special, -special])
+    names = ["exp", "log", "tanh"]
+    results = evaluate([f"{name}(a)" for name in names], x, np.float64)
+    assert_same_floats(evaluate([f"{name}(a)" for name in names], x, np.float64, "h100"), results)
+    for name, result in zip(names, results, strict=True):
+        assert_within_two_ulp(result, getattr(np, name)(x.astype(np.longdouble)), name)
+
+
+@np.errstate(all="ignore")
+def test_powers_follow_c_in_every_special_case(compiler):
+    sizes = [*SPECIAL, 0.5, 0.999, 1.0000001, 2, 2.5, 3, 10, 127, 149, 2**23 + 1, 2**24 - 1, 2**24]
+    values = np.float32([*sizes, *-np.array(sizes)])
+    x = np.stack(np.meshgrid(values, values)).ravel()
+    half = x.size // 2
+    (result,) = evaluate([f"powf(a, x[(i + {half}) % {x.size}])"], x, np.float32)
+    assert_within_two_ulp(result, np.power(x.astype(np.float64), np.roll(x, half)), "pow")
 
 
 @pytest.mark.parametrize(("dtype", "spelling"), [(np.float32, "float"), (np.float64, "double")])
@@ -69,7 +99,8 @@ def test_every_c_function_of_the_op_table(dtype, spelling):
     x = np.array([-np.inf, -2.5, -0.75, -0.0, 0.0, 0.3, 1.5, 7.25, np.inf, np.nan], dtype)
     calls = [op.cuda[spelling].format("a", f"{spelling}(0.5)") for op in ops]
     for op, result in zip(ops, evaluate(calls, x, dtype), strict=True):
-        expected = op.numpy(*(x, dtype(0.5))[: op.arity]).astype(dtype)
+        # An array, because NumPy takes a scalar exponent of 0.5 for a square root.
+        expected = op.numpy(*(x, np.full_like(x, 0.5))[: op.arity]).astype(dtype)
         np.testing.assert_allclose(result, expected, 8 * np.finfo(dtype).eps, err_msg=op.name)
 
 

@@ -129,6 +129,8 @@ def cast(text: str, source: DType, target: DType) -> str:
         return f"{text} != 0" if source != BOOL else text
     if is_float(source) and is_integer(target):
         return f"to_integer<{register_type(target)}>({text})"
+    if source == BOOL and is_float(target):  # g++ vectorises this, but not the cast
+        return f"{text} ? {literal(1, target)} : {literal(0, target)}"
     if source == FLOAT64 and target == FLOAT16:  # by way of float it would round twice
         return f"__half2float(__double2half({text}))"
     if accumulator_of(source) != accumulator_of(target):

@@ -29,12 +29,15 @@ _KERNEL = (
     "-fsigned-char -fno-threadsafe-statics -fno-stack-protector -nodefaultlibs"
 )
 _BUILDS: dict[Build, str] = {
-    "cpu": "-O3 -D__FUSESCOPE_CPU__",
+    # Vectorising, g++ takes pow(x, 0.5) for sqrt(x), which differs at -0 and -inf.
+    "cpu": "-O3 -D__FUSESCOPE_CPU__ -fno-builtin-pow",
     "emulator": "-O1",
     # The compiler adds the sanitizers' calls, and fusescope_hooks.h answers them.
     "watched": "-O1 -gdwarf-4 -g2 -fstack-clash-protection "
     "-D__FUSESCOPE_WATCH__ -fsanitize=thread,alignment,bounds",
 }
+# These two passes turn a chain of selects into branches, and then its loop is not vectorised.
+_VECTORISED_BY_GCC = "-fno-thread-jumps -fno-tree-pre"
 _WATCHED_BY_GCC = "--param=tsan-instrument-func-entry-exit=0"
 _WATCHED_BY_CLANG = (
     "-fno-sanitize-link-runtime -fno-sanitize-thread-func-entry-exit -fno-finite-loops "
@@ -138,7 +141,7 @@ def flags_for(compiler: Compiler, cuda_flags: tuple[str, ...], build: Build) -> 
     flags = f"{_KERNEL} {_BUILDS[build]} -ffp-contract={contract} {_SYSTEM_LIBRARIES}".split()
     flags += [flag for flag in cuda_flags if flag.startswith("-D")]
     if build == "cpu" and not compiler.is_clang:
-        flags.append("-fno-thread-jumps")  # which would turn selects into branches
+        flags += _VECTORISED_BY_GCC.split()
     if build == "watched":
         flags += (_WATCHED_BY_CLANG if compiler.is_clang else _WATCHED_BY_GCC).split()
     return tuple(flags)

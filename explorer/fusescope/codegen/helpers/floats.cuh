@@ -57,8 +57,8 @@ __device__ __forceinline__ T float_floor_div(T a, T b) {
 //: log_add_exp
 template <typename T>
 __device__ __forceinline__ T log_add_exp(T a, T b) {
-  if (a == b) return a + T(0.693147180559945309);  // equal infinities would give NaN below
-  return (a > b ? a : b) + log1p(exp(-fabs(a - b)));
+  const T excess = log1p(exp(-fabs(a - b)));  // NaN for equal infinities
+  return (a > b ? a : b) + (a == b ? T(0.693147180559945309) : excess);
 }
 
 //: to_integer

@@ -51,7 +51,7 @@ template <typename T>
 __device__ __forceinline__ T floor_div(T a, T b) {
   if (b == T(0)) return T(0);
   if (is_negative(b) && b == T(-1)) return wrapping_neg(a);
-  return T(a / b - (a % b != 0 && is_negative(a) != is_negative(b)));
+  return T(a / b - ((a % b != 0) & (is_negative(a) != is_negative(b))));
 }
 
 //: integer_power
