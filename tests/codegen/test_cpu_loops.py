@@ -28,7 +28,7 @@ GUARDED = {
     "edge": (lambda a: np.pad(a, 2, mode="edge"), [(6, 30)]),
     "flipped": (lambda a: np.pad(a, ((0, 0), (3, 1)))[:, ::-1], [(6, 30)]),
     "strided": (lambda a: np.pad(a, ((0, 0), (5, 4)))[:, 1::2], [(6, 41)]),
-    "strided back": (lambda a: np.pad(a, ((0, 0), (5, 4)))[:, ::-3], [(6, 41)]),
+    "strided back": (lambda a: np.pad(a, ((0, 0), (5, 4)))[:, ::-3], [(6, 71)]),
     "roll": (lambda a: np.roll(a, 3, 1) - np.roll(a, -1, 0), [(6, 30)]),
     "column sums": (lambda a: np.pad(a, 2, constant_values=1).sum(0), [(6, 30)]),
     "row sums": (lambda a: np.pad(a, 2, constant_values=1).sum(1), [(6, 20)]),

@@ -15,6 +15,8 @@ from fusescope.ir.index import Condition, substitute, within
 from fusescope.schedule.settings import ceil_div
 from fusescope.schedule.vectors import LANE
 
+UNROLLED_LANES = 16
+"""g++ unrolls so short a loop in place of vectorising it, so splitting it would only cost."""
 MOST_VALUES = 600
 """Over all segments. Each repeats the loop's body, which costs compile time."""
 
@@ -27,14 +29,18 @@ def in_segments(
 ) -> list[Statement]:
     """What `work` emits, once for each segment. It must keep no value beyond its own statements."""
     cuts = [] if writer.gpu or lanes.ragged else _cuts(writer, binding, lanes)
-    if not cuts or (len(cuts) + 1) * len(writer.flow.values) > MOST_VALUES:
+    parts = [range(first, end) for first, end in pairwise([0, *cuts, lanes.count])]
+    too_long = len(parts) * len(writer.flow.values) > MOST_VALUES
+    if not cuts or too_long or max(map(len, parts)) <= UNROLLED_LANES:
         return work(binding, lanes)
     body: list[Statement] = []
-    for first, end in pairwise([0, *cuts, lanes.count]):
-        segment = replace(lanes, part=range(first, end))
+    for part in parts:
+        segment = replace(lanes, part=part)
         narrowed = {name: substitute(expr, {LANE: segment.index}) for name, expr in binding.items()}
         why = "What these lanes share is worked out for their segment alone."
-        body.append(Scope(writer.step(f"Lanes {first} to {end - 1}", why), work(narrowed, segment)))
+        body.append(
+            Scope(writer.step(f"Lanes {part[0]} to {part[-1]}", why), work(narrowed, segment))
+        )
     return body
 
 

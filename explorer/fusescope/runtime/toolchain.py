@@ -36,8 +36,8 @@ _BUILDS: dict[Build, str] = {
     "watched": "-O1 -gdwarf-4 -g2 -fstack-clash-protection "
     "-D__FUSESCOPE_WATCH__ -fsanitize=thread,alignment,bounds",
 }
-# These two passes turn a chain of selects into branches, and then its loop is not vectorised.
-_VECTORISED_BY_GCC = "-fno-thread-jumps -fno-tree-pre"
+# This pass turns a chain of selects, as in log(exp(x)), into branches that are not vectorised.
+_VECTORISED_BY_GCC = "-fno-tree-pre"
 _WATCHED_BY_GCC = "--param=tsan-instrument-func-entry-exit=0"
 _WATCHED_BY_CLANG = (
     "-fno-sanitize-link-runtime -fno-sanitize-thread-func-entry-exit -fno-finite-loops "

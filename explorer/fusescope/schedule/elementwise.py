@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fusescope.fusion.dataflow import Dataflow
+from fusescope.fusion.dataflow import Access, Dataflow
 from fusescope.ir.access import ROW
 from fusescope.schedule.settings import GPU_VECTORS, Request, Schedule, ceil_div
 from fusescope.schedule.vectors import best_width, cpu_lanes
@@ -21,7 +21,8 @@ class FlatSchedule(Schedule):
 def schedule_elementwise(flow: Dataflow, request: Request) -> FlatSchedule:
     size, kind = flow.domain.size, flow.domain.kind
     if not request.target.is_gpu:
-        vector = request.vector(cpu_lanes(flow.accesses, ROW, size, CPU_BLOCK))
+        counts = [Access(iota.node, iota.offset, (), 0) for iota in flow.of_kind("iota")]
+        vector = request.vector(cpu_lanes([*flow.accesses, *counts], ROW, size, CPU_BLOCK))
     elif kind == "scatter":  # atomics take one element, so adjacent threads take adjacent ones
         vector = request.vector(1)
     else:

@@ -28,6 +28,7 @@ SHORTEST_PEELED = 512
 MAX_UNROLLED_TRIPS = 16
 REGISTER_FILE = 1 << 16
 CPU_LANES = 32
+SHORTEST_CPU_RUN = 8
 FETCHED_ROWS = range(512, 1 << 17)
 """The processor looks past a shorter row by itself, and a longer one would crowd the cache."""
 WORTH_KEEPING = 8
@@ -51,9 +52,13 @@ class RowSchedule(Schedule):
 
 
 def schedule_rows(flow: Dataflow, request: Request) -> RowSchedule:
-    length, gpu = flow.domain.columns, request.target.is_gpu
+    rows, length, gpu = flow.domain.rows, flow.domain.columns, request.target.is_gpu
     across = mostly_across_rows((access.offset, access.nbytes) for access in flow.accesses)
     if length <= TINY_ROW and not (gpu and _width(flow, COLUMN, length) > 1):
+        across = True
+    # Along a window such as 5 x 5, a CPU's inner loop would be only one side of it long.
+    runs = straight_run(flow.accesses, COLUMN, length), straight_run(flow.accesses, ROW, rows)
+    if not gpu and runs[0] < min(length, SHORTEST_CPU_RUN) and runs[0] < runs[1]:
         across = True
     sweeps = sweeps_of(flow)
     if across:

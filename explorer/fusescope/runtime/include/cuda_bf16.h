@@ -10,7 +10,7 @@ struct BFloat16 {
 
   static __forceinline__ unsigned narrow(float x) {
     const unsigned bits = __float_as_uint(x);
-    return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    return pick(x != x, 0x7fff, (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
   }
 };
 

@@ -11,9 +11,8 @@ struct Float16 {
   static __forceinline__ float widen(unsigned bits) {
     const unsigned magnitude = (bits & 0x7fff) << 13, normal = magnitude + rebias;
     const unsigned subnormal = __float_as_uint(__uint_as_float(normal + (1 << 23)) - 0x1p-14f);
-    const unsigned wide = int(magnitude) < 0x0400 << 13    ? subnormal
-                          : int(magnitude) >= 0x7c00 << 13 ? normal + rebias
-                                                           : normal;
+    const unsigned large = normal + pick(int(magnitude) >= 0x7c00 << 13, rebias, 0);
+    const unsigned wide = pick(int(magnitude) < 0x0400 << 13, subnormal, large);
     return __uint_as_float(wide | (bits & 0x8000) << 16);
   }
 
@@ -22,8 +21,9 @@ struct Float16 {
     // Floats near 0.5 are spaced like subnormal halves, so the addition does the rounding.
     const unsigned subnormal = __float_as_uint(fabsf(x) + 0.5f) - __float_as_uint(0.5f);
     const unsigned normal = (magnitude - rebias + 0xfff + (magnitude >> 13 & 1)) >> 13;
-    const unsigned rounded = fabsf(x) < 0x1p-14f ? subnormal : fabsf(x) < 0x1p16f ? normal : 0x7c00;
-    return x != x ? 0x7fff : rounded | (__float_as_uint(x) >> 16 & 0x8000);
+    const unsigned large = pick(fabsf(x) < 0x1p16f, normal, 0x7c00);
+    const unsigned rounded = pick(fabsf(x) < 0x1p-14f, subnormal, large);
+    return pick(x != x, 0x7fff, rounded | (__float_as_uint(x) >> 16 & 0x8000));
   }
 };
 

@@ -3,6 +3,12 @@
 
 namespace fusescope {
 
+// `condition ? a : b`. g++ would thread a chain of those into branches that it cannot vectorise.
+__forceinline__ unsigned pick(bool condition, unsigned a, unsigned b) {
+  const unsigned mask = 0u - condition;
+  return (a & mask) | (b & ~mask);
+}
+
 // The nearest float whose last bit is odd if anything was lost, so that rounding it again to 16
 // bits gives what rounding `x` once would.
 __forceinline__ float round_to_odd(double x) {
