@@ -48,6 +48,18 @@ def test_a_loop_that_is_split_at_its_guards_gives_the_same_result(name):
     assert program.check().ok
 
 
+@pytest.mark.parametrize("width", [2, 4, 8, 16])
+def test_a_guard_that_changes_between_short_rows(width):
+    """g++ 12 gets this wrong if it may unroll the inner loop and vectorise the outer one."""
+
+    def function(x, limit):
+        return np.minimum(limit, x), np.roll(x, 4, 0)
+
+    arguments = random(16, 3, width), random(width)
+    program = fs.compile(function, *arguments, target="cpu")
+    np.testing.assert_equal(program(*arguments), function(*arguments))
+
+
 def test_each_part_of_a_concatenation_is_copied_with_no_guard():
     body = body_of(lambda a, b: np.concatenate([a, b], 1), random(9, 40), random(9, 24))
     assert re.findall(r"int v = (\d+); v < (\d+)", body) == [("0", "40"), ("40", "64")]

@@ -15,8 +15,8 @@ from fusescope.ir.index import Condition, substitute, within
 from fusescope.schedule.settings import ceil_div
 from fusescope.schedule.vectors import LANE
 
-UNROLLED_LANES = 16
-"""g++ unrolls so short a loop in place of vectorising it, so splitting it would only cost."""
+FEW_LANES = 16
+"""Segments no longer than this run no faster than the whole loop did."""
 MOST_VALUES = 600
 """Over all segments. Each repeats the loop's body, which costs compile time."""
 
@@ -31,7 +31,7 @@ def in_segments(
     cuts = [] if writer.gpu or lanes.ragged else _cuts(writer, binding, lanes)
     parts = [range(first, end) for first, end in pairwise([0, *cuts, lanes.count])]
     too_long = len(parts) * len(writer.flow.values) > MOST_VALUES
-    if not cuts or too_long or max(map(len, parts)) <= UNROLLED_LANES:
+    if not cuts or too_long or max(map(len, parts)) <= FEW_LANES:
         return work(binding, lanes)
     body: list[Statement] = []
     for part in parts:

@@ -36,8 +36,13 @@ _BUILDS: dict[Build, str] = {
     "watched": "-O1 -gdwarf-4 -g2 -fstack-clash-protection "
     "-D__FUSESCOPE_WATCH__ -fsanitize=thread,alignment,bounds",
 }
-# This pass turns a chain of selects, as in log(exp(x)), into branches that are not vectorised.
-_VECTORISED_BY_GCC = "-fno-tree-pre"
+_VECTORISED_BY_GCC = (
+    # This pass turns a chain of selects, as in log(exp(x)), into branches that do not vectorise.
+    "-fno-tree-pre",
+    # This one unrolls short loops first. g++ 12 then vectorises the loop around one, and gives its
+    # guarded loads the wrong masks.
+    "-fdisable-tree-cunrolli",
+)
 _WATCHED_BY_GCC = "--param=tsan-instrument-func-entry-exit=0"
 _WATCHED_BY_CLANG = (
     "-fno-sanitize-link-runtime -fno-sanitize-thread-func-entry-exit -fno-finite-loops "
@@ -141,7 +146,7 @@ def flags_for(compiler: Compiler, cuda_flags: tuple[str, ...], build: Build) -> 
     flags = f"{_KERNEL} {_BUILDS[build]} -ffp-contract={contract} {_SYSTEM_LIBRARIES}".split()
     flags += [flag for flag in cuda_flags if flag.startswith("-D")]
     if build == "cpu" and not compiler.is_clang:
-        flags += _VECTORISED_BY_GCC.split()
+        flags += _VECTORISED_BY_GCC
     if build == "watched":
         flags += (_WATCHED_BY_CLANG if compiler.is_clang else _WATCHED_BY_GCC).split()
     return tuple(flags)

@@ -23,7 +23,7 @@ _DYNAMIC_SHARED = re.compile(
 )
 _SIGNATURE = 'extern "C" __global__'
 _INCLUDE = re.compile(r"^#include <[\w.]+>", re.MULTILINE)
-_DIRECTIVE = re.compile(r"#(?!pragma (?:GCC )?unroll\b)")
+_DIRECTIVE = re.compile(r"#(?!pragma unroll\b)")
 _CONDITIONAL = re.compile(r"#(?:if|else|endif)\b")
 _WORD = re.compile(r"(?<![\w.])[A-Za-z]\w*")
 _MEMBER = re.compile(r"\.\s*(\w+)")

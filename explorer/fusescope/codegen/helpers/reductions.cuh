@@ -136,9 +136,6 @@ __device__ __forceinline__ T lanes_reduce(const T (&lanes)[N], Op op) {
   } else {
     T halved[N - N / 2];
     halved[N - N / 2 - 1] = lanes[N - N / 2 - 1];
-#if defined(__FUSESCOPE_CPU__) && !defined(__clang__)
-#pragma GCC unroll 1  // g++ vectorises the loop, but not its unrolled form
-#endif
     for (int k = 0; k < N / 2; ++k) halved[k] = op(lanes[k], lanes[k + N - N / 2]);
     return lanes_reduce(halved, op);
   }
