@@ -140,3 +140,36 @@ def test_a_tile_too_large_for_the_target_is_refused():
     schedule = {"matmul_0": {"tile_m": 128, "tile_n": 128}}
     with pytest.raises(fs.FusescopeError, match="shared memory, and t4 has 65,536"):
         fs.compile(np.matmul, *whole((256, 256), (256, 256)), target="t4", schedule=schedule)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize(
+    "shapes", [[(8192, 40), (8192, 24)], [(9001, 16), (9001, 33)], [(2, 8192, 16), (8192, 16)]]
+)
+def test_a_deep_product_with_a_small_result_is_right_when_split(shapes, dtype, compile_here):
+    def function(a, b):
+        return np.maximum(np.swapaxes(a, -1, -2) @ b, 0) + 1
+
+    rng = np.random.default_rng(0)
+    arguments = [rng.integers(-1, 2, shape).astype(dtype) for shape in shapes]
+    np.testing.assert_array_equal(
+        compile_here(function, *arguments)(*arguments), function(*arguments)
+    )
+
+
+@pytest.mark.parametrize("target", ["t4", "a100", "h100"])
+def test_a_weight_gradient_fills_the_device_and_keeps_its_partial_totals_wide(target):
+    x = fs.spec((65_536, 128), np.float16)
+    program = fs.compile(lambda x, dy: x.T @ dy * 0.5, x, x, target=target)
+    product, total = program.kernels
+    assert (product.kind, total.kind) == ("matmul", "column_reduction")
+    assert product.grid[0] >= TARGETS[target].multiprocessors
+    assert "HMMA" in product.inspect().sass
+    assert [node.dtype for node in program.graph.nodes if node.op == "matmul"] == [np.float32]
+
+
+def test_a_product_that_fills_the_device_and_a_convolution_are_not_split():
+    wide = fs.compile(np.matmul, fs.spec((1024, 8192)), fs.spec((8192, 1024)), target="h100")
+    x, w = fs.spec((1, 1024, 7, 7)), fs.spec((64, 1024, 3, 3))
+    convolution = fs.compile(lambda x, w: fs.nn.conv2d(x, w, padding=1), x, w, target="h100")
+    assert len(wide.kernels) == len(convolution.kernels) == 1

@@ -12,6 +12,7 @@ from fusescope.passes.dead_code import dead_code
 from fusescope.passes.empty_values import empty_values
 from fusescope.passes.retype import retype
 from fusescope.passes.simplify import simplify
+from fusescope.passes.split_products import split_products
 from fusescope.passes.split_reductions import split_reductions
 
 PASSES: tuple[Callable[[Graph, Options], Graph], ...] = (
@@ -21,6 +22,7 @@ PASSES: tuple[Callable[[Graph, Options], Graph], ...] = (
     simplify,
     common_subexpressions,
     choose_products,
+    split_products,
     atomic_scatters,
     split_reductions,
     dead_code,

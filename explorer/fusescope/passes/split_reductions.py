@@ -11,6 +11,7 @@ from fusescope.ir.graph import ARG_REDUCTIONS, REDUCTIONS, SCANS, Graph, Node
 from fusescope.ir.layout import reads_across_rows
 from fusescope.ir.ops import COMBINERS
 from fusescope.options import Options
+from fusescope.passes.chunks import chunk_length, chunked
 from fusescope.passes.rewrite import rewrite
 from fusescope.targets import Target
 
@@ -39,7 +40,7 @@ def split_reductions(graph: Graph, options: Options) -> Graph:
             wanted = min(length // 32, threads // rows, 4096)
         if wanted < 2:
             return None
-        chunk = _chunk_length(length, wanted, across)
+        chunk = chunk_length(length, wanted, alignment=1 if across else 16)
         if scan:
             return _split_scan(builder, node, operands[0], chunk)
         return _split_reduction(builder, node, operands[0], chunk, across)
@@ -60,25 +61,6 @@ def _wanted_chunks(target: Target, rows: int, length: int, across: bool) -> int:
     return min(length // 128, (8 if target.is_gpu else 2) * busy // blocks)
 
 
-def _chunk_length(length: int, wanted: int, across: bool) -> int:
-    """Prefers a length that needs no padding, and that keeps chunks aligned for 16-byte loads."""
-    alignment = 1 if across else 16
-    nearest = sorted(range(max(2, wanted // 2), wanted * 2), key=lambda count: abs(count - wanted))
-    for count in nearest:
-        if length % (count * alignment) == 0:
-            return length // count
-    return -(-length // (wanted * alignment)) * alignment
-
-
-def _chunked(builder: Builder, x: Node, op: str, axis: int, chunk: int) -> Node:
-    """`x` with one axis as (chunks, chunk), padded with the identity of `op`."""
-    count = -(-x.shape[axis] // chunk)
-    widths = [(0, count * chunk - size if a == axis else 0) for a, size in enumerate(x.shape)]
-    if count * chunk > x.shape[axis]:
-        x = builder.pad(x, widths, builder.constant(COMBINERS[op].identity(x.dtype), x.dtype))
-    return builder.reshape(x, (*x.shape[:axis], count, chunk, *x.shape[axis + 1 :]))
-
-
 def _split_reduction(builder: Builder, node: Node, x: Node, chunk: int, across: bool) -> Node:
     # The reduced axes become one, placed so that the partial totals lie as their inputs do.
     axes = node.attrs["axes"]
@@ -87,7 +69,7 @@ def _split_reduction(builder: Builder, node: Node, x: Node, chunk: int, across: 
     sizes = [x.shape[axis] for axis in kept]
     x = builder.cast(x, accumulator_of(x.dtype))
     x = builder.transpose(x, [*kept[:at], *axes, *kept[at:]])
-    chunks = _chunked(
+    chunks = chunked(
         builder, builder.reshape(x, [*sizes[:at], -1, *sizes[at:]]), node.op, at, chunk
     )
     partial = builder.renamed(builder.reduce(node.op, chunks, [at + 1]), "partial")
@@ -103,7 +85,7 @@ def _split_reduction(builder: Builder, node: Node, x: Node, chunk: int, across: 
 
 def _split_scan(builder: Builder, node: Node, x: Node, chunk: int) -> Node:
     axis, combiner = node.attrs["axis"], COMBINERS[node.op]
-    chunks = _chunked(builder, builder.cast(x, accumulator_of(x.dtype)), node.op, axis, chunk)
+    chunks = chunked(builder, builder.cast(x, accumulator_of(x.dtype)), node.op, axis, chunk)
     totals = builder.reduce(node.op.removeprefix("cum"), chunks, [axis + 1], keepdims=True)
     leading = [slice(None)] * axis
     running = builder.scan(node.op, builder.slice(totals, [*leading, slice(-1)]), axis)

@@ -1,0 +1,23 @@
+"""Cuts an axis into equal chunks, for the passes that share one long job among many blocks."""
+
+from fusescope.ir.builder import Builder
+from fusescope.ir.graph import Node
+from fusescope.ir.ops import COMBINERS
+
+
+def chunk_length(length: int, wanted: int, alignment: int) -> int:
+    """For about `wanted` chunks: a multiple of `alignment`, and if it can, a divisor."""
+    nearest = sorted(range(max(2, wanted // 2), wanted * 2), key=lambda count: abs(count - wanted))
+    for count in nearest:
+        if length % (count * alignment) == 0:
+            return length // count
+    return -(-length // (wanted * alignment)) * alignment
+
+
+def chunked(builder: Builder, x: Node, op: str, axis: int, chunk: int) -> Node:
+    """`x` with one axis as (chunks, chunk), padded with the identity of `op`."""
+    count = -(-x.shape[axis] // chunk)
+    widths = [(0, count * chunk - size if a == axis else 0) for a, size in enumerate(x.shape)]
+    if count * chunk > x.shape[axis]:
+        x = builder.pad(x, widths, builder.constant(COMBINERS[op].identity(x.dtype), x.dtype))
+    return builder.reshape(x, (*x.shape[:axis], count, chunk, *x.shape[axis + 1 :]))

@@ -1,0 +1,53 @@
+"""Splits a deep product whose result has too few tiles to keep a GPU busy.
+
+The shared axis is cut into chunks, which become a batch of products; a sum then combines them.
+That needs no atomics, so every run gives the same bits.
+"""
+
+import math
+
+from fusescope.ir.builder import Builder
+from fusescope.ir.dtypes import accumulator_of, is_float
+from fusescope.ir.graph import MAX_RANK, Graph, Node
+from fusescope.options import Options
+from fusescope.passes.chunks import chunk_length, chunked
+from fusescope.passes.rewrite import rewrite
+
+DEEP = 8192
+"""A block takes far longer over this depth than a second launch does."""
+SHORTEST_CHUNK = 512
+TILE = 64
+IDLE_SHARE = 4
+"""A product is split if its tiles occupy at most one in this many multiprocessors."""
+
+
+def split_products(graph: Graph, options: Options) -> Graph:
+    """Cuts the shared axis of a deep product with a small result, so that many blocks share it."""
+    busy = options.target.multiprocessors
+
+    def rule(builder: Builder, node: Node, operands: list[Node]) -> Node | None:
+        if node.op != "matmul" or node.attrs.get("library") or not options.target.is_gpu:
+            return None
+        (a, b), (*batch, rows, columns) = operands, node.shape
+        depth, tiles = a.shape[-1], math.prod(batch) * -(-rows // TILE) * -(-columns // TILE)
+        if depth < DEEP or not 0 < tiles * IDLE_SHARE <= busy or len(node.shape) == MAX_RANK:
+            return None
+        if not is_float(node.dtype) or _reads_windows(builder, b):
+            return None
+        chunk = chunk_length(depth, min(depth // SHORTEST_CHUNK, 2 * busy // tiles), TILE)
+        a = chunked(builder, a, "sum", len(a.shape) - 1, chunk)
+        a = builder.transpose(a, [*range(len(a.shape) - 3), -2, -3, -1])
+        b = chunked(builder, b, "sum", len(b.shape) - 2, chunk)
+        shape = (*batch, a.shape[-3], rows, columns)
+        partial = builder.add("matmul", [a, b], shape, accumulator_of(node.dtype))
+        total = builder.reduce("sum", builder.renamed(partial, "partial"), [-3])
+        return builder.cast(total, node.dtype)
+
+    return rewrite(graph, rule)
+
+
+def _reads_windows(builder: Builder, x: Node) -> bool:
+    """A convolution stays one kernel with all that follows it."""
+    while x.op in ("reshape", "transpose"):
+        x = builder.nodes[x.inputs[0]]
+    return x.op == "window"
