@@ -104,7 +104,7 @@ import sys, numpy as np, fusescope as fs
 x = np.ones(4)
 assert fs.compile(lambda x: x + 1, x, target="cpu")(x).sum() == 8
 heavy = {"cupy", "torch", "pandas", "IPython", "anywidget", "graphviz", "pygraphviz", "scipy"}
-heavy |= {"ml_dtypes", "onnx"}
+heavy |= {"ml_dtypes", "onnx", "multiprocessing"}
 print(sorted(heavy & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

@@ -1,6 +1,7 @@
 """Calling a plan: inputs as they come, fresh outputs, the status word, memory, threads."""
 
 import dataclasses
+import gc
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ import pytest
 from fusescope.errors import IndexRangeError, LimitError, OptionError, ShapeError
 from fusescope.plan import Buffer
 from fusescope.runtime import load, sanitize, time_call
+from fusescope.runtime.host import address_of
 from runtime.kernels import gather_plan, kernel, launch_of, plan_of, plan_over
 
 pytestmark = pytest.mark.usefixtures("no_gpu")
@@ -45,6 +47,25 @@ def test_awkward_inputs_are_copied_and_left_alone():
     for given in (misaligned, x.repeat(2)[::2], x[::-1].copy()[::-1], x.astype(">f4")):
         np.testing.assert_array_equal(load(plan)([given])[0], x)
         np.testing.assert_array_equal(given, x)
+
+
+def test_an_array_is_found_where_numpy_says_it_is():
+    x = np.arange(12.0).reshape(3, 4)
+    frozen = np.frombuffer(b"abcd", np.uint8)
+    for array in (x, x[1:], x[::-1, 2], x[:0], np.array(1.5), frozen):
+        assert address_of(array) == array.ctypes.data
+
+
+def test_a_reused_workspace_leaves_earlier_results_and_bound_plans_alone():
+    executable = load(gather_plan("cpu"))
+    (first,) = executable([PICKS])
+    bound = executable.bind([PICKS * 0 + 2])
+    executable([PICKS * 0])
+    del executable
+    gc.collect()
+    bound.run()
+    np.testing.assert_array_equal(bound.outputs()[0], np.full(64, 21))
+    np.testing.assert_array_equal(first, 10 * PICKS + 1)
 
 
 def test_scalars_have_no_axes():

@@ -63,11 +63,11 @@ def check_inputs(plan: Plan, inputs: Sequence[Any]) -> list[Any]:
     """The inputs as arrays. Kernels trust their sizes, so nothing else may get through."""
     if len(inputs) != len(plan.inputs):
         raise ShapeError(f"{plan.name} takes {len(plan.inputs)} arrays, not {len(inputs)}.")
-    arrays = []
-    for name, given in zip(plan.inputs, inputs, strict=True):
-        array = given if type(given) is np.ndarray or is_cupy(given) else np.asarray(given)
-        arrays.append(array)
-        buffer = plan.buffers[name]
+    arrays = list(inputs)
+    for position, name in enumerate(plan.inputs):
+        array, buffer = arrays[position], plan.buffers[name]
+        if type(array) is not np.ndarray and not is_cupy(array):
+            array = arrays[position] = np.asarray(array)
         same_dtype = array.dtype == buffer.dtype or array.dtype.name == buffer.dtype.name
         if array.shape != buffer.shape or not same_dtype:
             raise ShapeError(
@@ -186,7 +186,8 @@ class Executable:
 
         table, arrays, status = workspace.table, {}, None
         deliver = to_numpy if self.kind == "gpu" else np.asarray
-        for (slot, buffer), array in zip(self._inputs, given, strict=True):
+        for position, array in enumerate(given):
+            slot, buffer = self._inputs[position]
             arrays[buffer.name], table[slot] = self._place(buffer, array)
             if type(array) is not np.ndarray:
                 deliver = _to_cupy

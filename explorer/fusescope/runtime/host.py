@@ -188,10 +188,15 @@ def precompile(plans: Iterable[Plan]) -> None:
     build_all(find_compiler(), [request for request in requests if request[0].source])
 
 
+def address_of(array: Array) -> int:
+    """As NumPy's C interface finds it, in a fifth of the time that `array.ctypes.data` takes."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+
+
 def aligned_array(shape: Shape, dtype: DType) -> tuple[Array, int]:
     """A new array that starts a cache line, and its address."""
     memory = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, BYTE)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
+    address = address_of(memory)
     start = -address % CACHE_LINE
     return np.ndarray(shape, dtype, memory, start), address + start
 
@@ -239,7 +244,7 @@ class Host:
 
     def adopt(self, array: Any) -> tuple[Array, int]:
         array = array if type(array) is np.ndarray else to_numpy(array)
-        return array, array.ctypes.data
+        return array, address_of(array)
 
     def table(self, addresses: Sequence[int]) -> Any:
         return (ctypes.c_void_p * len(addresses))(*addresses)
