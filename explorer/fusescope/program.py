@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
@@ -28,7 +27,6 @@ if TYPE_CHECKING:
     from fusescope.runtime import Executable, Inspection
 
 MAX_SPECIALISATIONS = 64
-_NO_STREAM = nullcontext()
 
 
 def compile(source: Any, /, *examples: Any, **options: Any) -> "Program":
@@ -157,7 +155,10 @@ class Program:
                 "fs.spec and meta tensors have no data to run on. Pass real ones, or use check()."
             )
         # A framework with streams of its own says which one the kernels must run on.
-        with capture.running(inputs) if hasattr(capture, "running") else _NO_STREAM:
+        stream = capture.stream_for(inputs) if hasattr(capture, "stream_for") else None
+        if stream is None:
+            return capture.results(program._executable(inputs), call)
+        with stream:
             return capture.results(program._executable(inputs), call)
 
     @property

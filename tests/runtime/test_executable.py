@@ -11,7 +11,7 @@ import pytest
 from fusescope.errors import IndexRangeError, LimitError, OptionError, ShapeError
 from fusescope.plan import Buffer
 from fusescope.runtime import load, sanitize, time_call
-from fusescope.runtime.host import address_of
+from fusescope.runtime.executable import address_of
 from runtime.kernels import gather_plan, kernel, launch_of, plan_of, plan_over
 
 pytestmark = pytest.mark.usefixtures("no_gpu")
@@ -43,9 +43,9 @@ def test_awkward_inputs_are_copied_and_left_alone():
     source = kernel("*(float4*)out = *(const float4*)x; out[0] = (unsigned long long)x % 16;")
     x = np.float32([0, 1, 2, 3])
     misaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1)
-    plan = plan_of(source, x, target="cpu")
-    for given in (misaligned, x.repeat(2)[::2], x[::-1].copy()[::-1], x.astype(">f4")):
-        np.testing.assert_array_equal(load(plan)([given])[0], x)
+    executable = load(plan_of(source, x, target="cpu"))
+    for given in (x, x, misaligned, x.repeat(2)[::2], x[::-1].copy()[::-1], x.astype(">f4")):
+        np.testing.assert_array_equal(executable([given])[0], x)
         np.testing.assert_array_equal(given, x)
 
 
@@ -78,6 +78,16 @@ def test_scalars_have_no_axes():
 def test_other_inputs_never_reach_a_kernel(inputs):
     with pytest.raises(ShapeError):
         load(gather_plan("cpu"))(inputs)
+
+
+def test_a_later_call_is_checked_like_the_first():
+    x = np.float32([1, 2])
+    executable = load(plan_of(kernel("out[0] = x[1], out[1] = x[0];"), x, target="cpu"))
+    results = [executable([x + k])[0] for k in range(3)]
+    np.testing.assert_array_equal(results, [[2, 1], [3, 2], [4, 3]])
+    for inputs in ([], [x, x], [x[:1]], [x.view(np.int32)]):
+        with pytest.raises(ShapeError):
+            executable(inputs)
 
 
 def test_buffers_past_free_memory_are_refused_before_compiling():

@@ -1,5 +1,6 @@
 """A plan on a device: gives its buffers memory and launches its kernels in order."""
 
+import ctypes
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -22,6 +23,9 @@ FRAGMENT_ALIGNMENT = 32
 
 SMALL_BYTES = 64 * 1024**2
 """Below this, asking how much memory is free would cost more than it could save."""
+
+TINY_BYTES = 256 * 1024
+"""Up to this much output, a call's own cost counts for more than a cache line's alignment."""
 
 
 class Device(Protocol):
@@ -57,6 +61,11 @@ def is_cupy(array: object) -> bool:
 
 def to_numpy(array: Any) -> Array:
     return np.asarray(array.get() if is_cupy(array) else array)
+
+
+def address_of(array: Array) -> int:
+    """As NumPy's C interface finds it, in a fifth of the time that `array.ctypes.data` takes."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 def check_inputs(plan: Plan, inputs: Sequence[Any]) -> list[Any]:
@@ -154,6 +163,9 @@ class Executable:
         self._fresh_bytes = sum(buffer.nbytes for _, buffer in self._fresh)
         copies = sum(buffer.nbytes for _, buffer in self._inputs)
         self._is_small = self._fresh_bytes + plan.workspace_bytes + copies <= SMALL_BYTES
+        self._outputs = [(slots[name], plan.buffers[name]) for name in plan.outputs]
+        unchecked = vet is None and len(self._fresh) == len(self._outputs)  # so no status word
+        self._is_tiny = kind == "cpu" and unchecked and self._fresh_bytes <= TINY_BYTES
 
     @property
     def device(self) -> str:
@@ -161,6 +173,8 @@ class Executable:
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         """A new array for each output: CuPy's if any input is, else NumPy's."""
+        if self._is_tiny and (outputs := self._call_directly(inputs)) is not None:
+            return outputs
         bound = self.bind(inputs)
         bound.run()
         outputs = bound.outputs()
@@ -168,6 +182,36 @@ class Executable:
         if self.kind == "cpu":
             self._spare_workspaces.append(bound._workspace)
         return outputs
+
+    def _call_directly(self, inputs: Sequence[Any]) -> list[Any] | None:
+        """The usual call on the CPU, in half the steps. None if it needs anything of `bind`."""
+        if len(inputs) != len(self._inputs):
+            return None
+        try:
+            workspace = self._spare_workspaces.pop()
+        except IndexError:
+            return None
+        table, outputs, addresses = workspace.table, [], 0
+        try:
+            for position, array in enumerate(inputs):
+                slot, buffer = self._inputs[position]
+                if type(array) is not np.ndarray or not array.flags.c_contiguous:
+                    return None
+                if array.shape != buffer.shape or array.dtype != buffer.dtype:
+                    return None
+                table[slot] = address = address_of(array)
+                addresses |= address
+            for slot, buffer in self._outputs:
+                outputs.append(np.empty(buffer.shape, buffer.dtype))
+                table[slot] = address = address_of(outputs[-1])
+                addresses |= address
+            if addresses % ALIGNMENT:
+                return None
+            for kernel in self._kernels or ():
+                kernel(table)
+            return outputs
+        finally:
+            self._spare_workspaces.append(workspace)
 
     def bind(self, inputs: Sequence[Any]) -> Bound:
         given = check_inputs(self.plan, inputs)

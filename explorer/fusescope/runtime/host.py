@@ -22,7 +22,7 @@ from fusescope.ir.dtypes import Array, DType, Shape
 from fusescope.plan import Launch, Plan
 from fusescope.runtime.batches import build_all
 from fusescope.runtime.blas import HostProduct
-from fusescope.runtime.executable import BYTE, slots_of, to_numpy
+from fusescope.runtime.executable import BYTE, address_of, slots_of, to_numpy
 from fusescope.runtime.faults import check_launch, check_shared_memory, kernel_error
 from fusescope.runtime.progress import Progress
 from fusescope.runtime.toolchain import Build, Compiler, build_kernel, build_native, find_compiler
@@ -186,11 +186,6 @@ def precompile(plans: Iterable[Plan]) -> None:
     """Fills the cache for many plans at once, which is quicker than one plan after another."""
     requests = [(each, build_of(plan, each)) for plan in plans for each in plan.launches]
     build_all(find_compiler(), [request for request in requests if request[0].source])
-
-
-def address_of(array: Array) -> int:
-    """As NumPy's C interface finds it, in a fifth of the time that `array.ctypes.data` takes."""
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 def aligned_array(shape: Shape, dtype: DType) -> tuple[Array, int]:

@@ -68,22 +68,22 @@ class TorchCapture:
             self._check_writable(position, tensors)
         return [to_array(tensor) for tensor in (*tensors, *self._meta)]
 
-    def running(self, inputs: Sequence[Any]) -> AbstractContextManager[None]:
+    def stream_for(self, inputs: Sequence[Any]) -> AbstractContextManager[None] | None:
         """Puts the launches on the caller's device and stream."""
         gpus = {array.device.id for array in inputs if type(array) is not np.ndarray}
         if len(gpus) > 1:
             raise OptionError("The arguments are on several GPUs. Move them to one.")
-        return on_stream_of(gpus.pop()) if gpus else nullcontext()
+        return on_stream_of(gpus.pop()) if gpus else None
 
     def results(self, outputs: Sequence[Any], call: Call) -> Any:
+        if type(self.result) is Tensor and self.sources == (0,) and not self.written:
+            return to_tensor(outputs[0])
         values = [*map(to_tensor, outputs)]
         if self.written or max(self.sources, default=0) >= len(values):
             tensors = self._tensors(call)
             for output, position in enumerate(self.written, self._returned):
                 tensors[position].detach().copy_(values[output])
             values += tensors
-        if type(self.result) is Tensor:
-            return values[self.sources[0]]
         return filled(self.result, [values[source] for source in self.sources])
 
     def reference(self, inputs: Sequence[Array]) -> list[Array] | None:
