@@ -12,10 +12,8 @@ import numpy as np
 from fusescope.errors import OptionError
 from fusescope.ir.dtypes import DType, Shape
 from fusescope.plan import Launch, Plan
-from fusescope.runtime.cublas import GpuProduct
 from fusescope.runtime.executable import Kernel, slots_of
 from fusescope.runtime.faults import check_launch, check_parameter_count, kernel_error
-from fusescope.runtime.nvrtc import compile_cuda
 from fusescope.runtime.progress import compile_all
 from fusescope.targets import TARGETS, Target
 
@@ -94,6 +92,10 @@ class Gpu:
         self._number = cupy.cuda.runtime.getDevice()
 
     def compile(self, plan: Plan) -> list[Kernel]:
+        # Imported here, because a machine without a GPU imports this module to learn that.
+        from fusescope.runtime.cublas import GpuProduct
+        from fusescope.runtime.nvrtc import compile_cuda
+
         slots, architecture = slots_of(plan), self._target.architecture
         written = [launch for launch in plan.launches if launch.source is not None]
         products = [launch for launch in plan.launches if launch.source is None]

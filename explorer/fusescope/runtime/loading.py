@@ -9,16 +9,17 @@ from fusescope.runtime.executable import Executable
 from fusescope.runtime.faults import reserved_shared_bytes
 from fusescope.runtime.gpu import Gpu, present_target
 from fusescope.runtime.host import Host, blocks_library, processor_name
-from fusescope.runtime.nvrtc import find_nvrtc
-from fusescope.runtime.sanitizer import GpuTrial, vet_on_host
 from fusescope.runtime.toolchain import find_compiler
 from fusescope.targets import Target
 
 
 def load(plan: Plan) -> Executable:
     """Compiles nothing yet."""
-    edited = any(launch.edited for launch in plan.launches)
-    vet = functools.partial(vet_on_host, plan) if edited else None
+    vet = None
+    if edited := any(launch.edited for launch in plan.launches):
+        from fusescope.runtime.sanitizer import GpuTrial, vet_on_host
+
+        vet = functools.partial(vet_on_host, plan)
     if not plan.target.is_gpu:
         return Executable(plan, "cpu", Host(poisons=False), describe_cpu, vet)
     name = "emulator"
@@ -32,6 +33,8 @@ def load(plan: Plan) -> Executable:
 
 def _obstacle(plan: Plan, gpu: Target) -> str | None:
     """Why the GPU present cannot run the plan."""
+    from fusescope.runtime.nvrtc import find_nvrtc
+
     try:
         nvrtc = find_nvrtc()
     except MissingToolError:

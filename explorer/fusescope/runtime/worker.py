@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection, Pipe
 
 from fusescope.errors import FusescopeError, KernelError, MissingToolError, OptionError
 from fusescope.ir.dtypes import Array
@@ -70,8 +71,6 @@ class Worker:
         self.stop()
         if sys.platform == "win32":
             raise MissingToolError("Checking or running an edited kernel on Windows needs WSL.")
-        from multiprocessing import Pipe  # slow to import, and most programs start no worker
-
         self._connection, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
@@ -133,8 +132,6 @@ atexit.register(lambda: shared_worker().stop())
 
 def serve(descriptor: int) -> None:
     """The worker's side: answers until the caller goes away."""
-    from multiprocessing.connection import Connection
-
     connection = Connection(descriptor)
     while True:
         try:
