@@ -81,7 +81,7 @@ def growth() -> Iterator[dict[str, Any]]:
         builds = [
             partial(compile, make(ops), spec((64, 64)), target="h100") for ops in (1000, 10_000)
         ]
-        small, large = _best_ms(builds[0], 3), _best_ms(builds[1], 1)
+        small, large = (_best_ms(build, 3) for build in builds)
         peaks = []
         for build in builds:
             tracemalloc.start()

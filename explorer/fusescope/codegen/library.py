@@ -34,11 +34,20 @@ def _with_dependencies(name: str) -> tuple[str, ...]:
     return (*(each for word in used for each in _with_dependencies(word)), name)
 
 
-def helpers_for(code: str) -> list[str]:
-    """The names of the helpers that `code` uses, each after those that it uses itself."""
-    used = (word for word in identifiers_in(code) if word in helpers())
-    return list(dict.fromkeys(each for word in used for each in _with_dependencies(word)))
+def preamble_for(code: str) -> list[str]:
+    """The includes that `code` needs, then its helpers, each after those that it uses itself."""
+    words = identifiers_in(code)
+    used = (each for word in words if word in helpers() for each in _with_dependencies(word))
+    blocks = [helpers()[name] for name in dict.fromkeys(used)]
+    headers = _headers_for(words).union(*map(_headers_of_helper, blocks))
+    includes = "\n".join(f"#include <{header}>" for header in sorted(headers))
+    return [includes, *blocks] if includes else blocks
 
 
-def headers_for(code: str) -> list[str]:
-    return sorted({_HEADER_OF[word] for word in identifiers_in(code) if word in _HEADER_OF})
+def _headers_for(words: list[str]) -> frozenset[str]:
+    return frozenset(_HEADER_OF[word] for word in words if word in _HEADER_OF)
+
+
+@cache
+def _headers_of_helper(text: str) -> frozenset[str]:
+    return _headers_for(identifiers_in(text))

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fusescope.codegen.library import headers_for, helpers, helpers_for
+from fusescope.codegen.library import preamble_for
 from fusescope.codegen.statements import (
     Barrier,
     Gap,
@@ -51,10 +51,7 @@ def print_kernel(function: Function) -> tuple[str, tuple[Step, ...]]:
     body = list(_lines(_pruned(function.body, set()), 1))
     kernel: list[_Line] = [(text, signature) for text in _signature(function)]
     kernel += [*body, ("}", signature)]
-    code = "\n".join(text for text, _ in kernel)
-    blocks = [helpers()[name] for name in helpers_for(code)]
-    if headers := headers_for("\n".join([code, *blocks])):
-        blocks.insert(0, "\n".join(f"#include <{header}>" for header in headers))
+    blocks = preamble_for("\n".join(text for text, _ in kernel))
 
     lines: list[_Line] = [(f"// Compile with {' '.join(function.flags)}", signature), ("", None)]
     lines += [(text, preamble) for block in blocks for text in [*block.split("\n"), ""]]

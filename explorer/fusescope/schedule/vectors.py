@@ -7,9 +7,11 @@ from fusescope.fusion.dataflow import Access
 from fusescope.ir.index import (
     Digit,
     Expr,
+    Guard,
     Variable,
     atoms,
     of_atom,
+    remembered,
     substitute,
     variable,
     within,
@@ -35,16 +37,24 @@ def vector_base(offset: Expr, width: int, itemsize: int) -> Expr | None:
 
 
 def bytes_at_once(access: Access, name: str, extent: int, width: int) -> int:
+    return _bytes_at_once(
+        access.offset, access.guard, access.node.dtype.itemsize, name, extent, width
+    )
+
+
+@remembered
+def _bytes_at_once(
+    offset: Expr, guard: Guard, itemsize: int, name: str, extent: int, width: int
+) -> int:
     first = of_atom(Variable(name, 0, (extent - 1) // width * width, width))
     binding = {name: first + variable(LANE, width)}
-    itemsize = access.node.dtype.itemsize
-    if name not in access.offset.variables:
+    if name not in offset.variables:
         return ALIGNMENT
-    for condition in access.guard:
-        guard = within(substitute(condition.expr, binding), condition.low, condition.high)
-        if any(LANE in each.expr.variables for each in guard or ()):
+    for condition in guard:
+        bound = within(substitute(condition.expr, binding), condition.low, condition.high)
+        if any(LANE in each.expr.variables for each in bound or ()):
             return itemsize
-    if vector_base(substitute(access.offset, binding), width, itemsize) is None:
+    if vector_base(substitute(offset, binding), width, itemsize) is None:
         return itemsize
     return min(width * itemsize, ALIGNMENT)
 
