@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, fx
 from torch._dynamo.backends.common import aot_autograd
 
-from fusescope.frontends.torch.source import plain_ops
+from fusescope.frontends.torch.settings import plain_ops
 from fusescope.program import Program, compile
 
 __all__ = ["backend", "programs"]

@@ -75,6 +75,16 @@ def test_segments_count_a_load_once():
     assert on_cpu.kernels[0].bytes == on_gpu.kernels[0].bytes == 4 * 8 * (30 + 32 + 32)
 
 
+def test_an_op_that_no_segment_needs_still_has_a_step():
+    def function(x, y):
+        joined = np.concatenate([x[:, :47], np.roll(y[:, :23], 7, 1)], 1)
+        joined[:, 1:] = y[:, :69]
+        return joined
+
+    (kernel,) = fs.compile(function, random(2, 100), random(2, 100), target="cpu").kernels
+    assert set(kernel.nodes) <= {step.node for step in kernel.steps}
+
+
 def test_a_diagonal_edge_splits_nothing():
     assert body_of(lambda a: np.tril(a), random(64, 64)).count("int v = ") == 1
 

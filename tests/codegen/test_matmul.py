@@ -168,6 +168,16 @@ def test_a_weight_gradient_fills_the_device_and_keeps_its_partial_totals_wide(ta
     assert [node.dtype for node in program.graph.nodes if node.op == "matmul"] == [np.float32]
 
 
+@pytest.mark.parametrize("depth", [8192, 8200, 10_000])
+def test_a_split_product_keeps_its_asynchronous_copies(depth):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-1, 2, shape).astype(np.float16) for shape in [(32, depth), (depth, 32)])
+    program = fs.compile(np.matmul, a, b, target="h100")
+    assert len(program.kernels) == 2
+    assert "copy_async" in program.kernels[0].source
+    np.testing.assert_array_equal(program(a, b), a @ b)
+
+
 def test_a_product_that_fills_the_device_and_a_convolution_are_not_split():
     wide = fs.compile(np.matmul, fs.spec((1024, 8192)), fs.spec((8192, 1024)), target="h100")
     x, w = fs.spec((1, 1024, 7, 7)), fs.spec((64, 1024, 3, 3))

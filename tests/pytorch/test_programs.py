@@ -2,7 +2,11 @@
 
 import functools
 import inspect
+import subprocess
+import sys
+import time
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -237,3 +241,24 @@ def test_a_registered_op_stands_in_for_a_custom_one(monkeypatch):
     program = fs.compile(lambda x: shifted_square(x.abs(), 2.0), x, target="cpu")
     assert len(program.kernels) == 1
     torch.testing.assert_close(program(x), x * x + 2)
+
+
+def test_checks_in_several_threads_leave_cudnn_on():
+    def function(x):
+        time.sleep(0.02)
+        return x + 1
+
+    program = fs.compile(function, torch.ones(4), target="cpu")
+    with ThreadPoolExecutor(4) as pool:
+        assert all(report.ok for report in pool.map(lambda _: program.check(), range(8)))
+    assert torch.backends.cudnn.enabled
+
+
+def test_tracing_leaves_a_precision_for_each_kind_of_op_alone():
+    script = """
+import torch, fusescope as fs
+torch.backends.cudnn.conv.fp32_precision = "ieee"
+assert fs.compile(lambda x: x + 1, torch.ones(4), target="cpu").check().ok
+print(torch.backends.cudnn.conv.fp32_precision)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "ieee\n"

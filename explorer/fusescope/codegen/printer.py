@@ -60,12 +60,22 @@ def print_kernel(function: Function) -> tuple[str, tuple[Step, ...]]:
     for number, (text, tag) in enumerate(lines, 1):
         if text and tag:
             numbers.setdefault(tag, []).append(number)
-    steps = tuple(
-        Step(t.title, t.why, t.node, tuple(numbers.get(t, ())), t.kind, t.index, (*t.arguments,))
-        for t in (signature, preamble, *function.tags)
-        if t in numbers or t.kind == "silent"
-    )
-    return "".join(f"{text}\n" for text, _ in lines), steps
+    steps = _steps([signature, preamble, *function.tags], numbers)
+    return "".join(f"{text}\n" for text, _ in lines), tuple(steps)
+
+
+def _steps(tags: Sequence[Tag], numbers: dict[Tag, list[int]]) -> Iterator[Step]:
+    """The tags that have lines or never had any, and one for each op whose lines were pruned."""
+    shown = {tag for tag in tags if tag in numbers or tag.kind == "silent"}
+    spoken = {tag.node for tag in shown}
+    for tag in tags:
+        if tag in shown:
+            lines = tuple(numbers.get(tag, ()))
+            yield Step(tag.title, tag.why, tag.node, lines, tag.kind, tag.index, (*tag.arguments,))
+        elif tag.kind == "op" and tag.node not in spoken:
+            spoken.add(tag.node)
+            why = "No position that this kernel visits uses its value, so it emits nothing."
+            yield Step(tag.title, why, tag.node, (), "silent")
 
 
 def bytes_moved(body: list[Statement]) -> int:

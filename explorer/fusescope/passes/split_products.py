@@ -12,6 +12,7 @@ from fusescope.ir.graph import MAX_RANK, Graph, Node
 from fusescope.options import Options
 from fusescope.passes.chunks import chunk_length, chunked
 from fusescope.passes.rewrite import rewrite
+from fusescope.plan import ALIGNMENT
 
 DEEP = 8192
 """A block takes far longer over this depth than a second launch does."""
@@ -34,7 +35,10 @@ def split_products(graph: Graph, options: Options) -> Graph:
             return None
         if not is_float(node.dtype) or _reads_windows(builder, b):
             return None
-        chunk = chunk_length(depth, min(depth // SHORTEST_CHUNK, 2 * busy // tiles), TILE)
+        wanted = min(depth // SHORTEST_CHUNK, 2 * busy // tiles)
+        chunk = chunk_length(depth, wanted, TILE)
+        if depth % chunk:  # a padded operand cannot be copied asynchronously
+            chunk = chunk_length(depth, wanted, ALIGNMENT // a.dtype.itemsize)
         a = chunked(builder, a, "sum", len(a.shape) - 1, chunk)
         a = builder.transpose(a, [*range(len(a.shape) - 3), -2, -3, -1])
         b = chunked(builder, b, "sum", len(b.shape) - 2, chunk)

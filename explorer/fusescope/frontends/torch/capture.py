@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.backends import cudnn
 
 from fusescope.errors import OptionError, UnsupportedError
 from fusescope.frontends.base import Call, Listing, Spec
 from fusescope.frontends.torch.modules import Attribute
+from fusescope.frontends.torch.settings import without_cudnn
 from fusescope.frontends.torch.structure import filled, tensors_in
 from fusescope.frontends.torch.tensors import check_plain, on_stream_of, to_array, to_tensor
 from fusescope.ir.dtypes import Array
@@ -95,7 +95,7 @@ class TorchCapture:
             copy = original.new_empty_strided(original.shape, original.stride())
             tensors[position] = copy.copy_(original)
         tensors = [tensor.to(self.device) for tensor in tensors]
-        with cudnn.flags(enabled=False):  # by default it convolves float32 in TF32
+        with without_cudnn():  # by default it convolves float32 in TF32
             returned = self._run(self.function, tensors)
         found = dict(zip(self.sources, tensors_in(returned), strict=True))
         values = [found[output] for output in range(self._returned)]

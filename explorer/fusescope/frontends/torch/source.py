@@ -3,7 +3,6 @@
 import functools
 import inspect
 import sys
-import threading
 import traceback
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -13,9 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd import grad_mode
-from torch.backends import cudnn, mkldnn
 from torch.export import ExportedProgram
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fusescope.errors import FusescopeError, OptionError, ShapeError, UnsupportedError
 from fusescope.frontends.base import Call, Spec
@@ -23,14 +20,13 @@ from fusescope.frontends.numpy.frames import parameter_names, place
 from fusescope.frontends.torch.capture import TorchCapture, Weight, state_of, without_autocast
 from fusescope.frontends.torch.escapes import Escapes
 from fusescope.frontends.torch.places import is_users
+from fusescope.frontends.torch.settings import plain_ops
 from fusescope.frontends.torch.structure import fingerprint, leaves, map_tensors, tensors_in
 from fusescope.frontends.torch.tensors import check_plain, meta_like
 from fusescope.frontends.torch.trace import Trace, needed_for
 from fusescope.frontends.torch.tracer import Tracer, unwrapped
 from fusescope.ir.graph import Origin
 from fusescope.ir.naming import name_nodes
-
-_settings_lock = threading.RLock()  # tracing changes settings that all of PyTorch shares
 
 
 class TorchSource:
@@ -180,18 +176,6 @@ class TorchSource:
         module = getattr(origin, "module", "") if users or trace.refusal else ""
         where = (place(*users[-1]) if users else self.name) + (f" in {module}" if module else "")
         return type(cause)(f"{where}: {cause}")
-
-
-@contextmanager
-def plain_ops() -> Iterator[None]:
-    """Makes PyTorch spell attention and recurrence as products, not as one library's kernels."""
-    with (
-        _settings_lock,
-        mkldnn.flags(enabled=False, allow_tf32=None),
-        cudnn.flags(enabled=False),
-        sdpa_kernel(SDPBackend.MATH),
-    ):
-        yield
 
 
 @contextmanager

@@ -1,0 +1,37 @@
+"""Changes, for a while, settings that all of PyTorch shares. One thread does so at a time."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+_lock = threading.RLock()
+
+
+@contextmanager
+def _switched_off(get: Callable[[], bool], put: Callable[[bool], None]) -> Iterator[None]:
+    """A backend's own `flags()` would also read its TF32 settings, which fails if they differ."""
+    with _lock:
+        before = get()
+        put(False)
+        try:
+            yield
+        finally:
+            put(before)
+
+
+def without_cudnn() -> AbstractContextManager[None]:
+    return _switched_off(torch._C._get_cudnn_enabled, torch._C._set_cudnn_enabled)
+
+
+@contextmanager
+def plain_ops() -> Iterator[None]:
+    """Makes PyTorch spell attention and recurrence as products, not as one library's kernels."""
+    with (
+        without_cudnn(),
+        _switched_off(torch._C._get_mkldnn_enabled, torch._C._set_mkldnn_enabled),
+        sdpa_kernel(SDPBackend.MATH),
+    ):
+        yield
