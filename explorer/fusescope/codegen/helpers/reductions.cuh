@@ -48,6 +48,7 @@ __device__ __forceinline__ Ranked<T, Position> exchange(Ranked<T, Position> x, u
 
 //: ArgMax
 // The first NaN wins; without one, the first of the largest values.
+// & and | do not branch as && and || do, which lets a CPU vectorise this.
 struct ArgMax {
   template <typename R>
   __device__ R operator()(R a, R b) const {
@@ -60,6 +61,7 @@ struct ArgMax {
 
 //: ArgMin
 // The first NaN wins; without one, the first of the smallest values.
+// & and | do not branch as && and || do, which lets a CPU vectorise this.
 struct ArgMin {
   template <typename R>
   __device__ R operator()(R a, R b) const {
