@@ -10,6 +10,7 @@ from typing import Any
 from fusescope.codegen.calls import loaded_code
 from fusescope.errors import OptionError
 from fusescope.frontends.base import Call, Capture, Source
+from fusescope.frontends.dynamic import SizedCapture, capture_with_sizes
 from fusescope.options import Options
 from fusescope.pipeline import Compilation, compile_graph
 from fusescope.plan import Code, Launch, Plan, Step
@@ -47,8 +48,8 @@ class Build:
 
     @classmethod
     def of(cls, given: Any, source: Source, call: Call, options: Options) -> "Build":
-        capture = source.capture(call)
-        return cls(given, source, call, capture, compile_graph(capture.graph, options))
+        capture = capture_with_sizes(source, call, options.dynamic)
+        return cls(given, source, call, capture, compile_capture(capture, options))
 
     @property
     def options(self) -> Options:
@@ -71,7 +72,10 @@ class Build:
 
     def with_options(self, options: Options) -> "Build":
         """Keeps the edits, and refuses if a kernel that one replaces would change."""
-        build = replace(self, compilation=compile_graph(self.capture.graph, options))
+        capture = self.capture
+        if options.dynamic != self.options.dynamic:
+            capture = capture_with_sizes(self.source, self.call, options.dynamic)
+        build = replace(self, capture=capture, compilation=compile_capture(capture, options))
         after = {launch.name: launch for launch in build.compilation.plan.launches}
         for name in self.edits:
             if name not in after or identity_of(after[name]) != identity_of(self.generated(name)):
@@ -84,6 +88,27 @@ class Build:
     def variant(self, **changes: Any) -> "Build":
         """The same program under other options, to compare with: no edits and no schedule."""
         return self._unscheduled(self.capture, self.options.changed(changes))
+
+    def resized(self, call: Call) -> "Build | None":
+        """The same kernels, if the call differs only in run-time sizes that pass the guards."""
+        capture = self.capture.resized(call) if isinstance(self.capture, SizedCapture) else None
+        if capture is None or (compilation := self.compilation.at(capture.sizes)) is None:
+            return None
+        build = replace(self, call=call, capture=capture, compilation=compilation, edits={})
+        launches = {x.name: x for x in compilation.plan.launches} if self.edits else {}
+        edits = {x: self._resized_edit(launches[x]) for x in self.edits if x in launches}
+        return replace(build, edits=edits) if len(edits) == len(self.edits) else None
+
+    def _resized_edit(self, generated: Launch) -> Launch:
+        edit, before = self.edits[generated.name], self.generated(generated.name)
+        if generated.source != before.source or edit.grid != before.grid:
+            cause = "another variant of it" if edit.grid == before.grid else "another grid"
+            raise OptionError(
+                f"{edit.name} was edited for the example's sizes, and these may need {cause}. "
+                "Compile for these, and edit that."
+            )
+        changed = {name: getattr(edit, name) for name in ("code", "steps", "block", "shared_bytes")}
+        return replace(generated, in_place=(), **changed)
 
     def for_call(self, call: Call) -> "Build":
         """The same options for other arguments. If the graph changes, its schedule is dropped."""
@@ -101,7 +126,7 @@ class Build:
     def _unscheduled(self, capture: Capture, options: Options) -> "Build":
         # Nodes that a pass makes, such as partial sums, depend on the shapes and the target.
         cuts = tuple(name for name in options.cuts if name in capture.graph.by_name)
-        compilation = compile_graph(capture.graph, replace(options, cuts=cuts, schedule={}))
+        compilation = compile_capture(capture, replace(options, cuts=cuts, schedule={}))
         return replace(self, capture=capture, compilation=compilation, edits={})
 
     def with_edit(
@@ -144,6 +169,15 @@ class Build:
         code = loaded_code(call.attrs["kernel"].loader, source, self.options.target)
         assert code.loaded is not None
         return replace(code, loaded=replace(code.loaded, edited=True))
+
+
+def compile_capture(capture: Capture, options: Options) -> Compilation:
+    """Sizes of 0 may fail a guard of the compiler's own, and then get kernels of their own."""
+    if isinstance(capture, SizedCapture):
+        general = compile_graph(capture.named_graph, options, capture.sizes)
+        if general.at(capture.sizes):
+            return general
+    return compile_graph(capture.graph, options)
 
 
 def _refuse_another_tiling(generated: Launch, source: str) -> None:

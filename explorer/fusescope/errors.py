@@ -18,6 +18,10 @@ class UnsupportedError(FusescopeError):
     """The program uses something that has no place in the graph."""
 
 
+class SizeNeededError(UnsupportedError):
+    """Something asks for the value of a size that is given only at run time."""
+
+
 class ShapeError(FusescopeError, ValueError):
     """Shapes, axes or dtypes do not fit together."""
 

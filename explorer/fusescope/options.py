@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from numbers import Integral
 from types import MappingProxyType
 from typing import Any
 
@@ -20,6 +21,7 @@ class Options:
     schedule: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     dtype: DType | None = None
     reference: Callable[..., Any] | None = None  # only `check` and `export` look at it
+    dynamic: Mapping[str, Mapping[int, str]] | bool = False  # only a frontend looks at it
 
     @property
     def fast(self) -> bool:
@@ -76,6 +78,25 @@ def _reference(value: Any) -> Any:
     return value
 
 
+def _dynamic(value: Any) -> Any:
+    if value is None or isinstance(value, bool):
+        return bool(value)
+    if not isinstance(value, Mapping) or not all(
+        isinstance(argument, str)
+        and isinstance(axes, Mapping)
+        and all(isinstance(k, Integral) and isinstance(name, str) for k, name in axes.items())
+        for argument, axes in value.items()
+    ):
+        raise OptionError(
+            "dynamic takes True, or names of sizes by argument and axis, such as "
+            f"{{'x': {{0: 'batch', 1: 'length'}}}}, not {value!r}."
+        )
+    for name in (name for axes in value.values() for name in axes.values()):
+        if not name.isidentifier():
+            raise OptionError(f"A size's name is one word, such as 'length', not {name!r}.")
+    return {x: {int(k): name for k, name in axes.items()} for x, axes in value.items()} or False
+
+
 _READERS: dict[str, Any] = {
     "target": lambda value: value if isinstance(value, Target) else named_target(value),
     "fuse": lambda value: _one_of("fuse", value, True, False),
@@ -85,4 +106,5 @@ _READERS: dict[str, Any] = {
     "schedule": _schedule,
     "dtype": _dtype,
     "reference": _reference,
+    "dynamic": _dynamic,
 }

@@ -2,9 +2,10 @@
 
 import difflib
 import gc
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from fusescope.codegen.calls import library_call, written_call
@@ -20,9 +21,12 @@ from fusescope.fusion.in_place import overwritten, still_needed, without_copies
 from fusescope.fusion.online import with_online_sums
 from fusescope.ir.graph import Graph
 from fusescope.ir.naming import Names
+from fusescope.ir.resizing import at_sizes
+from fusescope.ir.sizes import evaluated
 from fusescope.options import Options
 from fusescope.passes import PASSES
 from fusescope.plan import Launch, Plan
+from fusescope.plan.general import GeneralPlan
 from fusescope.plan.memory_planning import allocate
 from fusescope.schedule import schedule
 
@@ -36,14 +40,37 @@ class Pass(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Compilation:
-    options: Options
-    passes: tuple[Pass, ...]
-    decisions: tuple[Decision, ...]
-    plan: Plan
+    """With run-time sizes it holds the named graphs and the plan for all sizes. `passes`, `graph`,
+    `decisions` and `plan` are always at `sizes`, so that most readers need not know."""
 
-    @property
+    options: Options
+    named_passes: tuple[Pass, ...]
+    named_decisions: tuple[Decision, ...]
+    general: "Plan | GeneralPlan"
+    sizes: Mapping[str, int] = field(default_factory=dict)
+
+    @cached_property
+    def passes(self) -> tuple[Pass, ...]:
+        distinct = {id(graph): graph for _, graph in self.named_passes}
+        graphs = {key: at_sizes(graph, self.sizes) for key, graph in distinct.items()}
+        return tuple(Pass(name, graphs[id(graph)]) for name, graph in self.named_passes)
+
+    @cached_property
     def graph(self) -> Graph:
-        return self.passes[-1].graph
+        return at_sizes(self.named_passes[-1].graph, self.sizes)
+
+    @cached_property
+    def decisions(self) -> tuple[Decision, ...]:
+        return evaluated(self.named_decisions, self.sizes) if self.sizes else self.named_decisions  # type: ignore[no-any-return]
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self.general if isinstance(self.general, Plan) else self.general.at(self.sizes)
+
+    def at(self, sizes: Mapping[str, int]) -> "Compilation | None":
+        """None if these sizes fail a guard."""
+        serves = isinstance(self.general, GeneralPlan) and self.general.failed(sizes) is None
+        return replace(self, sizes=sizes) if serves else None
 
 
 @contextmanager
@@ -59,7 +86,9 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 @_without_garbage_collection()
-def compile_graph(graph: Graph, options: Options) -> Compilation:
+def compile_graph(
+    graph: Graph, options: Options, sizes: Mapping[str, int] | None = None
+) -> Compilation:
     passes = [Pass("imported", _with_cuts(graph, options))]
     for name, rewrite in PASSES.items():
         passes.append(Pass(name, _with_cuts(rewrite(passes[-1].graph, options), options)))

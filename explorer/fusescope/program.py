@@ -35,8 +35,8 @@ MAX_SPECIALISATIONS = 64
 def compile(source: Any, /, *examples: Any, **options: Any) -> "Program":
     """Traces `source` on `examples`, fuses it and writes its kernels. Nothing is compiled yet.
 
-    The options are `target`, `fuse`, `cuts`, `precision`, `matmul`, `schedule`, `dtype` and
-    `reference`.
+    The options are `target`, `fuse`, `cuts`, `precision`, `matmul`, `schedule`, `dtype`,
+    `reference` and `dynamic`.
     """
     from fusescope.build import Build
 
@@ -182,7 +182,7 @@ class Program:
 
         return tuple(
             Pass(name, _DrawnGraph(graph.name, graph.nodes, graph.outputs, graph.cuts))
-            for name, graph in self._build.compilation.passes
+            for name, graph in self._build.compilation.named_passes
         )
 
     @cached_property
@@ -307,11 +307,17 @@ class Program:
                     self._others.remove(program)
                     break
             else:
-                program = Program(self._build.for_call(call))
+                program = Program(self._resized(call) or self._build.for_call(call))
                 if program._build.compilation is self._build.compilation:
                     program._load = self._load
             self._others = [program, *self._others[: MAX_SPECIALISATIONS - 1]]
             return program
+
+    def _resized(self, call: Call) -> "Build | None":
+        """Each compile is asked once, however many sizes it has served."""
+        builds = [x._build for x in (self, *self._others)] if self._build.options.dynamic else []
+        compiled = {id(build.compilation.general): build for build in reversed(builds)}
+        return next(filter(None, (build.resized(call) for build in compiled.values())), None)
 
     def _repr_html_(self) -> str:
         from fusescope.views.reprs import program_html

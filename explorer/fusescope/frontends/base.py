@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -33,11 +33,29 @@ class Call:
     """The arguments of one call of the user's program. Freezing it would slow every call.
 
     An example stands for any array of its kind, so one array given twice as an example is two.
+    `sizes` has, by the array's name and the axis, the run-time size that stands for its own.
     """
 
     args: tuple[Any, ...] = ()
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     are_examples: bool = False
+    sizes: Mapping[str, Mapping[int, int]] | None = None
+
+    def shape_of(self, name: str, shape: Sequence[int]) -> Shape:
+        named = self.sizes.get(name, {}) if self.sizes else {}
+        return tuple(named.get(axis, size) for axis, size in enumerate(shape))
+
+
+class Shaped(NamedTuple):
+    """An array of a call. `name` is its argument's, with its place inside that if it is nested."""
+
+    argument: str
+    name: str
+    shape: Shape
+
+
+Axes = Mapping[str, Mapping[int, str]]
+"""The names of the sizes that are given at run time, by argument and axis."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +78,7 @@ class Effects:
     )  # the output that bounds each one's rows
     state: Mapping[int, str] = field(default_factory=dict)  # inputs that are the model's, by path
     key: int | None = None  # the input that its random numbers follow from
+    returns_sizes: bool = False  # among its results are numbers that follow from run-time sizes
 
 
 class Capture(Protocol):
@@ -128,7 +147,15 @@ class Source(Protocol):
         """Such as "numpy" or "onnx"."""
 
     def signature(self, call: Call) -> Hashable:
-        """The call's shapes, dtypes and scalars. It runs on every call."""
+        """The call's shapes, dtypes and scalars. It runs on every call.
+
+        It has `call.sizes` in the place of the axes that they stand for.
+        """
+
+    def shapes(self, call: Call) -> Sequence[Shaped]: ...
+
+    def declared_axes(self) -> Axes | None:
+        """Those that the model itself leaves open; None for a program that cannot say."""
 
     def capture(self, call: Call) -> Capture: ...
 

@@ -22,11 +22,13 @@ from fusescope.errors import (
     advice,
 )
 from fusescope.frontends.base import (
+    Axes,
     Call,
     Eager,
     Effects,
     Kernels,
     Listing,
+    Shaped,
     Spec,
     Warnings,
     is_array,
@@ -39,6 +41,7 @@ from fusescope.ir.evaluator import evaluate_node
 from fusescope.ir.graph import Graph, Node, Origin
 from fusescope.ir.liveness import needed, pruned
 from fusescope.ir.naming import name_nodes
+from fusescope.ir.sizes import Guards, recording
 
 MAX_NESTING = 64
 LARGEST_FIXED = 64
@@ -130,14 +133,16 @@ def refuse_missing(model: Model, missing: Iterable[tuple[str, int]]) -> None:
 class Lowering:
     """One walk over a model's ops, for one set of examples. `inputs` has a node for each."""
 
-    def __init__(self, model: Model, examples: Mapping[str, Any]) -> None:
+    def __init__(self, model: Model, examples: Mapping[str, Any], call: Call) -> None:
         if len(examples) < len(model.inputs):
             raise UnsupportedError(f"Two inputs of {model.file} share a name. Export it again.")
         self.model = model
         self.builder = Builder(readable(model.name) or "model")
         self.builder.origin = Origin("input")
         self.inputs = {
-            each.name: self.builder.input(each.name, examples[each.name].shape, each.dtype)
+            each.name: self.builder.input(
+                each.name, call.shape_of(each.name, examples[each.name].shape), each.dtype
+            )
             for each in model.inputs
         }
         self.notes: list[str] = []
@@ -298,11 +303,25 @@ class ModelSource:
         self.warnings = Warnings()
 
     def signature(self, call: Call) -> Hashable:
-        return tuple(example.shape for example in bind(self.model, call).values())
+        return tuple(call.shape_of(name, x.shape) for name, x in bind(self.model, call).items())
+
+    def shapes(self, call: Call) -> list[Shaped]:
+        return [Shaped(name, name, x.shape) for name, x in bind(self.model, call).items()]
+
+    def declared_axes(self) -> Axes:
+        return {
+            each.name: {
+                axis: readable(size or f"{each.name}_{axis}")
+                for axis, size in enumerate(each.shape or ())
+                if not isinstance(size, int)
+            }
+            for each in self.model.inputs
+        }
 
     def capture(self, call: Call) -> ModelCapture:
-        lowering = Lowering(self.model, bind(self.model, call))
-        outputs = self.model.lower(lowering)
+        lowering = Lowering(self.model, bind(self.model, call), call)
+        with recording(Guards(True, lambda: str(lowering.builder.origin))) as guards:
+            outputs = self.model.lower(lowering)
         if not outputs:
             raise UnsupportedError(f"{self.model.file} has no outputs. Export it with one.")
         nodes = [each.rows if isinstance(each, Bounded) else each for each in outputs]
@@ -318,7 +337,7 @@ class ModelSource:
         return ModelCapture(
             self,
             self.signature(call),
-            lowering.finish(nodes),
+            replace(lowering.finish(nodes), guards=tuple(guards)),
             Effects(range(len(outputs)), counts=counts),
             (*lowering.notes, *notes),
             lowering.warnings,

@@ -6,10 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from fusescope.build import Build, identity_of
+from fusescope.build import Build, compile_capture, identity_of
 from fusescope.errors import OptionError
 from fusescope.options import Options
-from fusescope.pipeline import compile_graph
 from fusescope.plan import Launch
 
 Change = tuple[Build, str]
@@ -82,7 +81,7 @@ def _sizes(text: str) -> list[int] | str:
 
 
 def _compiled(build: Build, options: Options) -> Build:
-    return replace(build, compilation=compile_graph(build.capture.graph, options), edits={})
+    return replace(build, compilation=compile_capture(build.capture, options), edits={})
 
 
 def _regrouped(build: Build, options: Options) -> tuple[Build, str]:

@@ -4,6 +4,7 @@ Nothing here promotes dtypes, because each framework has its own rules. Frontend
 """
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,13 +13,38 @@ import numpy as np
 
 from fusescope.errors import IndexRangeError, LimitError, ShapeError, UnsupportedError
 from fusescope.ir.calls import WrittenKernel
-from fusescope.ir.dtypes import BOOL, INT64, DType, Shape, as_dtype, describe, is_integer
+from fusescope.ir.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    DType,
+    Shape,
+    as_dtype,
+    describe,
+    is_half,
+    is_integer,
+)
 from fusescope.ir.graph import ARG_REDUCTIONS, MAX_OPS, MAX_RANK, SOURCES, Graph, Node, Origin
 from fusescope.ir.naming import Names
 from fusescope.ir.ops import ELEMENTWISE, Elementwise, class_of
+from fusescope.ir.sizes import (
+    Real,
+    Size,
+    are_equal,
+    at_most,
+    is_dynamic,
+    length_of,
+    same,
+    typical,
+    whole,
+)
 
 MAX_CONCAT_PARTS = 16
 """A longer concatenation becomes a tree of them, so that no kernel runs out of parameters."""
+
+OPEN_END = 2**62
+"""No axis is this long. Frameworks write a larger number for a slice that has no end."""
 
 Follows = tuple[int | None, ...]
 
@@ -58,8 +84,9 @@ class Builder:
             raise LimitError(f"The program has more than {MAX_OPS:,} ops. Compile it in parts.")
         if len(shape) > MAX_RANK:
             raise LimitError(f"A value has {len(shape)} axes and the limit is rank {MAX_RANK}.")
-        sizes = tuple(map(int, shape))
-        if min(sizes, default=0) < 0 or math.prod(sizes) >= 2**62:
+        sizes = tuple([size if type(size) is Size else int(size) for size in shape])
+        examples = [*map(typical, sizes)] if Size in map(type, sizes) else sizes
+        if min(examples, default=0) < 0 or math.prod(examples) >= 2**62:
             raise ShapeError(f"No array can have the shape {sizes}.")
         names = tuple(node.name for node in inputs)
         node = Node(self._names.fresh(name), op, names, sizes, dtype, attrs, self.origin)
@@ -93,16 +120,26 @@ class Builder:
 
     def constant(self, value: Any, dtype: DType | None = None) -> Node:
         """The array is not copied: the caller passes one that will not change."""
+        if type(value) is Size or type(value) is Real:
+            return self._size(value, dtype)
         with np.errstate(over="ignore"):
             array = np.asarray(value, dtype)
         array = array.astype(as_dtype(array.dtype), copy=False)
         return self.add("constant", (), array.shape, array.dtype, value=array)
 
+    def _size(self, value: Any, dtype: DType | None) -> Node:
+        """The host works out a float, so that no thread computes in double precision."""
+        own = INT64 if type(value) is Size else FLOAT64
+        dtype = own if dtype is None else as_dtype(dtype)
+        if own == FLOAT64 and (dtype == FLOAT32 or is_half(dtype)):
+            own = FLOAT32
+        return self.cast(self.add("size", (), (), own, formula=value), dtype)
+
     def full(self, shape: Sequence[int], value: Any, dtype: DType) -> Node:
         return self.broadcast(self.constant(value, dtype), shape)
 
     def iota(self, size: int, dtype: DType = INT64) -> Node:
-        return self.cast(self.add("iota", (), (size,), INT64), dtype)
+        return self.cast(self.add("iota", (), (_checked(size),), INT64), dtype)
 
     # Elementwise
 
@@ -115,7 +152,15 @@ class Builder:
         if class_of(dtype) not in row.cuda:
             raise UnsupportedError(f"{op} is not defined for {dtype.name}. Cast the value first.")
         shape = broadcast_shapes(op, [node.shape for node in operands])
-        return self.add(op, operands, shape, BOOL if row.predicate else dtype, **attrs)
+        aligned = [self._with_ones(x, shape) for x in operands]
+        return self.add(op, aligned, shape, BOOL if row.predicate else dtype, **attrs)
+
+    def _with_ones(self, x: Node, shape: Sequence[int]) -> Node:
+        """A run-time size that is broadcast is 1 by a guard, and index maps must see that."""
+        if Size not in map(type, x.shape):
+            return x
+        pairs = zip(x.shape, shape[len(shape) - len(x.shape) :], strict=True)
+        return self.reshape(x, [size if are_equal(size, full) else 1 for size, full in pairs])
 
     def cast(self, x: Node, dtype: DType) -> Node:
         dtype = as_dtype(dtype)
@@ -130,12 +175,12 @@ class Builder:
     def reshape(self, x: Node, shape: Sequence[int]) -> Node:
         """One size may be -1."""
         sizes = list(shape)
-        rest = -math.prod(sizes)
-        if sizes.count(-1) == 1 and rest > 0:
-            sizes[sizes.index(-1)] = x.size // rest
-        if math.prod(sizes) != x.size or min(sizes, default=0) < 0:
+        open_axes = [axis for axis, size in enumerate(sizes) if same(size, -1)]
+        if len(open_axes) == 1 and typical(rest := -math.prod(sizes)) > 0:
+            sizes[open_axes[0]] = x.size // rest
+        if not are_equal(math.prod(sizes), x.size) or any(size < 0 for size in sizes):
             raise ShapeError(f"{_listed([x])} cannot be reshaped to {tuple(shape)}.")
-        return x if tuple(sizes) == x.shape else self.add("reshape", [x], sizes, x.dtype)
+        return x if same(tuple(sizes), x.shape) else self.add("reshape", [x], sizes, x.dtype)
 
     def transpose(self, x: Node, axes: Sequence[int]) -> Node:
         order = tuple(normal_axis(axis, len(x.shape)) for axis in axes)
@@ -147,15 +192,16 @@ class Builder:
         return self.add("transpose", [x], [x.shape[a] for a in order], x.dtype, axes=order)
 
     def broadcast(self, x: Node, shape: Sequence[int]) -> Node:
-        shape = tuple(shape)
-        if broadcast_shapes("broadcast", [x.shape, shape]) != shape:
+        shape = tuple(map(_checked, shape))
+        if not are_equal(broadcast_shapes("broadcast", [shape, x.shape]), shape):
             raise ShapeError(f"{_listed([x])} cannot be broadcast to {shape}.")
-        return x if shape == x.shape else self.add("broadcast", [x], shape, x.dtype)
+        x = self._with_ones(x, shape)
+        return x if same(shape, x.shape) else self.add("broadcast", [x], shape, x.dtype)
 
     def slice(self, x: Node, slices: Sequence[slice]) -> Node:
         """Python's slices, for the leading axes."""
         starts, steps, shape = _resolve(slices, x.shape)
-        if shape == x.shape and all(step == 1 for step in steps):
+        if same(shape, x.shape) and all(step == 1 for step in steps):
             return x
         return self.add("slice", [x], shape, x.dtype, starts=starts, steps=steps)
 
@@ -175,7 +221,7 @@ class Builder:
         shape = list(x.shape)
         for axis, size, step, dilation in zip(axes, sizes, steps, dilations, strict=True):
             span = (size - 1) * dilation + 1
-            if span > shape[axis] or min(size, step, dilation) < 1:
+            if span > shape[axis] or size < 1 or step < 1 or dilation < 1:
                 raise ShapeError(f"A window of {span} does not fit axis {axis} of {_listed([x])}.")
             shape[axis] = (shape[axis] - span) // step + 1
         shape += sizes
@@ -187,11 +233,11 @@ class Builder:
         first = parts[0]
         axis = normal_axis(axis, len(first.shape))
 
-        def others(node: Node) -> object:
-            return len(node.shape), node.shape[:axis], node.shape[axis + 1 :], node.dtype
+        def others(node: Node) -> Shape:
+            return len(node.shape), *node.shape[:axis], *node.shape[axis + 1 :]
 
         for part in parts:
-            if others(part) != others(first):
+            if part.dtype != first.dtype or not are_equal(others(part), others(first)):
                 raise ShapeError(f"{_listed([first, part])} cannot be joined along axis {axis}.")
         if len(parts) == 1:
             return first
@@ -206,19 +252,19 @@ class Builder:
 
     def pad(self, x: Node, widths: Sequence[tuple[int, int]], fill: Node) -> Node:
         """`widths` has a (before, after) pair for every axis."""
-        if len(widths) != len(x.shape) or any(min(pair) < 0 for pair in widths):
+        if len(widths) != len(x.shape) or any(n < 0 for pair in widths for n in pair):
             raise ShapeError(f"{_listed([x])} cannot be padded by {list(widths)}.")
         shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
-        if shape == x.shape:
+        if same(shape, x.shape):
             return x
         operands = [x, self.cast(self.reshape(fill, ()), x.dtype)]
-        return self.add("pad", operands, shape, x.dtype, before=tuple(int(b) for b, _ in widths))
+        return self.add("pad", operands, shape, x.dtype, before=tuple(whole(b) for b, _ in widths))
 
     def update(self, base: Node, slices: Sequence[Any], values: Node) -> Node:
         """`base` with `values`, cast and broadcast, in the place of `base[slices]`."""
         starts, steps, shape = _resolve(slices, base.shape)
         values = self.broadcast(self.cast(values, base.dtype), shape)
-        if shape == base.shape and all(step == 1 for step in steps):
+        if same(shape, base.shape) and all(step == 1 for step in steps):
             return values
         return self.add(
             "update", [base, values], base.shape, base.dtype, starts=starts, steps=steps
@@ -226,12 +272,23 @@ class Builder:
 
     # Reductions and scans
 
-    def reduce(self, op: str, x: Node, axes: Iterable[int], keepdims: bool = False) -> Node:
-        """The result keeps the dtype. An arg-reduction gives int64, row-major over `axes`."""
+    def reduce(
+        self,
+        op: str,
+        x: Node,
+        axes: Iterable[int],
+        keepdims: bool = False,
+        may_be_empty: bool = False,
+    ) -> Node:
+        """The result keeps the dtype. An arg-reduction gives int64, row-major over `axes`.
+
+        With `may_be_empty`, the maximum of nothing is the lowest value, as a softmax needs.
+        """
         axes = tuple(sorted(normal_axis(axis, len(x.shape)) for axis in axes))
         if len(set(axes)) < len(axes):
             raise ShapeError(f"{op} names an axis twice: {axes}.")
-        if op in ("max", "min", *ARG_REDUCTIONS) and any(x.shape[axis] == 0 for axis in axes):
+        needs_one = op in ("max", "min", *ARG_REDUCTIONS) and not may_be_empty
+        if needs_one and any(x.shape[axis] < 1 for axis in axes):
             raise ShapeError(f"{op} over an empty axis of {_listed([x])} has no result.")
         if op in ("any", "all"):
             x = self.cast(x, BOOL)
@@ -250,11 +307,11 @@ class Builder:
         operands: Sequence[Node],
         axis: int,
         descending: bool,
-        ranks: range,
+        ranks: "range | slice",
         run: int = 1,
     ) -> Node:
         x = operands[0]
-        shape = (*x.shape[:axis], len(ranks), *x.shape[axis + 1 :])
+        shape = (*x.shape[:axis], ranks.stop - ranks.start, *x.shape[axis + 1 :])
         dtype = x.dtype if op == "sort" else operands[1].dtype if operands[1:] else INT64
         attrs = {"axis": axis, "descending": descending, "first": ranks.start, "run": run}
         return self.add(op, operands, shape, dtype, **attrs)
@@ -272,6 +329,7 @@ class Builder:
         `gather(table, [ids reshaped to (B, S, 1)], (None, 2), (B, S, D))`.
         """
         _check_indexing(data, indices, follows, tuple(shape))
+        indices = [self._with_ones(x, shape) for x in indices]
         return self.add("gather", [data, *indices], shape, data.dtype, follows=tuple(follows))
 
     def scatter(
@@ -282,6 +340,7 @@ class Builder:
         `combine` is "set" (the last index wins), "sum", "prod", "max" or "min".
         """
         _check_indexing(base, indices, follows, values.shape)
+        indices = [self._with_ones(x, values.shape) for x in indices]
         operands = [self.copy(base), self.cast(values, base.dtype), *indices]
         return self.add(
             "scatter", operands, base.shape, base.dtype, follows=tuple(follows), combine=combine
@@ -290,10 +349,12 @@ class Builder:
     # Matmuls and hand-written kernels
 
     def matmul(self, a: Node, b: Node, **attrs: bool) -> Node:
-        if min(len(a.shape), len(b.shape)) < 2 or a.shape[-1] != b.shape[-2] or a.dtype != b.dtype:
+        fits = min(len(a.shape), len(b.shape)) > 1 and are_equal(a.shape[-1], b.shape[-2])
+        if not fits or a.dtype != b.dtype:
             cause = ": their dtypes differ" if a.dtype != b.dtype else ""
             raise ShapeError(f"{_listed([a, b])} cannot be multiplied as matrices{cause}.")
         batch = broadcast_shapes("matmul", [a.shape[:-2], b.shape[:-2]])
+        a, b = (self._with_ones(x, (*batch, *x.shape[-2:])) for x in (a, b))
         return self.add("matmul", [a, b], (*batch, a.shape[-2], b.shape[-1]), a.dtype, **attrs)
 
     def call(self, kernel: WrittenKernel, operands: Sequence[Node]) -> list[Node]:
@@ -304,7 +365,7 @@ class Builder:
                     f"{kernel.op} updates {_listed([operands[operand]])} in place, so it cannot "
                     "give it another shape or dtype."
                 )
-        operands = [self.copy(x) if x.op == "iota" else x for x in operands]
+        operands = [self.copy(x) if x.op in ("iota", "size") else x for x in operands]
         call = self.renamed(self.add("call", operands, (), BOOL, kernel=kernel), kernel.op)
         return [
             self.add("result", [call], shape, dtype, position=position)
@@ -322,14 +383,25 @@ def broadcast_shapes(op: str, shapes: Sequence[Shape]) -> Shape:
     result = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
-            if result[axis] == 1:
+            if same(result[axis], 1):
                 result[axis] = size
-            elif size not in (1, result[axis]):
+            elif same(size, 1) or are_equal(size, result[axis]) or are_equal(size, 1):
+                continue
+            elif are_equal(result[axis], 1):
+                result[axis] = size
+            else:
                 raise ShapeError(
                     f"The shapes {' and '.join(map(str, shapes))} in {op} do not broadcast: "
                     "counted from the right, sizes must be equal or 1."
                 )
     return tuple(result)
+
+
+def _checked(size: int) -> int:
+    """A size that the user has computed may be negative at other sizes than the example's."""
+    if type(size) is Size and size < 0:
+        raise ShapeError(f"No axis can have {size} elements: that is {size.example} here.")
+    return size
 
 
 def _listed(nodes: Sequence[Node]) -> str:
@@ -341,12 +413,34 @@ def _resolve(slices: Sequence[slice], shape: Shape) -> tuple[Shape, Shape, Shape
     padded = [*slices, *[slice(None)] * (len(shape) - len(slices))]
     if any(part.step == 0 for part in slices):
         raise ShapeError("A slice has a step of zero.")
-    ranges = [range(size)[part] for part, size in zip(padded, shape, strict=True)]
+    ranges = [elements_of(part, size) for part, size in zip(padded, shape, strict=True)]
     return (
-        tuple(elements.start if elements else 0 for elements in ranges),
-        tuple(elements.step if len(elements) > 1 else 1 for elements in ranges),
-        tuple(map(len, ranges)),
+        tuple(0 if same(count, 0) else start for start, _, count in ranges),
+        tuple(1 if at_most(count, 1) else step for _, step, count in ranges),
+        tuple(count for _, _, count in ranges),
     )
+
+
+def elements_of(part: slice, size: int) -> tuple[int, int, int]:
+    """The start, the step and the count. With run-time sizes, clipping an end is a guard."""
+    if not is_dynamic(size, part.start, part.stop, part.step):
+        elements = range(size)[part]
+        return elements.start, elements.step, len(elements)
+    step = 1 if part.step is None else operator.index(part.step)
+    first, last = (0, size) if step > 0 else (-1, size - 1)
+
+    def clipped(end: Any, default: int) -> int:
+        if end is None:
+            return default
+        if type(end := whole(end)) is int and abs(end) >= OPEN_END:
+            return first if end < 0 else last
+        if end < 0:
+            return end + size if end + size >= first else first
+        return end if end <= last else last
+
+    ends = (first, last) if step > 0 else (last, first)
+    start, stop = clipped(part.start, ends[0]), clipped(part.stop, ends[1])
+    return start, step, length_of(start, stop, step)
 
 
 def _check_indexing(data: Node, indices: Sequence[Node], follows: Follows, shape: Shape) -> None:
@@ -355,10 +449,10 @@ def _check_indexing(data: Node, indices: Sequence[Node], follows: Follows, shape
     for index in indices:
         if not is_integer(index.dtype):
             raise ShapeError(f"An index must be an integer, not {index.dtype.name}.")
-        if broadcast_shapes("indexing", [index.shape, shape]) != shape:
+        if not are_equal(broadcast_shapes("indexing", [shape, index.shape]), shape):
             raise ShapeError(f"An index of shape {index.shape} does not broadcast to {shape}.")
     for axis, (size, followed) in enumerate(zip(data.shape, follows, strict=True)):
-        if followed is None and size == 0 and 0 not in shape:
+        if followed is None and same(size, 0) and not any(n == 0 for n in shape):
             raise IndexRangeError(f"Axis {axis} of {_listed([data])} is empty, so no index fits.")
         if followed is not None and shape[followed] > size:
             raise ShapeError(f"Axis {axis} of {_listed([data])} is shorter than {shape[followed]}.")

@@ -1,12 +1,13 @@
 """A hand-written kernel, specialised to its operands, as a node of the graph refers to it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fusescope.ir.dtypes import Array, DType, Shape
+from fusescope.ir.sizes import evaluated, holds_sizes, is_dynamic, mapped
 
 if TYPE_CHECKING:
     from fusescope.plan import Loader
@@ -44,6 +45,29 @@ class Scalar:
 
 
 @dataclass(frozen=True)
+class SizeArgument:
+    """A parameter whose value follows from the run-time sizes: a `Size`, or a `Real`.
+
+    An inverse lets a kernel divide any int that is not negative by `formula` with a multiplication:
+    `n / d` is `n * m >> s`, where `s` is 31 plus the bits of `d - 1`, and `m` is `2 ** s / d`
+    rounded up. The argument is `s << 32 | m`, and that for 1 if `d` is 0.
+    """
+
+    name: str
+    dtype: DType
+    formula: Any
+    is_inverse: bool = False
+
+    def at(self, sizes: Mapping[str, int]) -> Scalar:
+        value = evaluated(self.formula, sizes)
+        if self.is_inverse:
+            shift = 31 + (max(value, 1) - 1).bit_length()
+            value = shift << 32 | -(-(1 << shift) // max(value, 1))
+        with np.errstate(over="ignore"):
+            return Scalar.of(self.name, value, self.dtype)
+
+
+@dataclass(frozen=True)
 class Pointer:
     """A parameter that points to one of a call's operands or results, given by position.
 
@@ -75,7 +99,7 @@ class WrittenKernel:
     op: str
     entry: str
     source: str = field(repr=False)
-    parameters: tuple[Pointer | Scalar, ...]
+    parameters: tuple[Pointer | Scalar | SizeArgument, ...]
     results: tuple[tuple[Shape, DType], ...]
     reference: Callable[..., Sequence[Array]] = field(repr=False)
     grid: tuple[int, int, int]
@@ -92,6 +116,21 @@ class WrittenKernel:
             for each in self.parameters
             if isinstance(each, Pointer) and each.operand is not None and each.result is not None
         }
+
+    def resized(self, new: Callable[[Any], Any]) -> "WrittenKernel":
+        """With each run-time size in its grid, its results and its arguments replaced."""
+        if not holds_sizes((self.grid, self.results)) and SizeArgument not in map(
+            type, self.parameters
+        ):
+            return self
+        parameters = []
+        for each in self.parameters:
+            if isinstance(each, SizeArgument):
+                each = replace(each, formula=mapped(each.formula, new))
+                each = each if is_dynamic(each.formula) else each.at({})
+            parameters.append(each)
+        grid, results = mapped((self.grid, self.results), new)
+        return replace(self, parameters=tuple(parameters), grid=grid, results=results)
 
     def __repr__(self) -> str:
         return self.op

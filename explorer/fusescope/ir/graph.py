@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from fusescope.ir.dtypes import DType, Shape, describe
 from fusescope.ir.ops import ELEMENTWISE, Elementwise
+from fusescope.ir.sizes import SizeGuard
 from fusescope.ir.structural import ANY_ELEMENTWISE, STRUCTURAL, Structural, ops_of
 
 MAX_OPS = 50_000
@@ -113,6 +114,7 @@ class Graph:
     `merged` names, for a node that a pass removed, the node that has the same value or that
     now does its work.
     `overwrites` names, for an output that is an argument's new value, that input.
+    Shapes and attributes may hold run-time sizes, and it is right for those that pass `guards`.
     """
 
     name: str
@@ -121,6 +123,7 @@ class Graph:
     cuts: frozenset[str] = frozenset()
     merged: Mapping[str, str] = field(default_factory=dict)
     overwrites: Mapping[str, str] = field(default_factory=dict)
+    guards: tuple[SizeGuard, ...] = ()
 
     @cached_property
     def by_name(self) -> dict[str, Node]:

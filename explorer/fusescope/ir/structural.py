@@ -63,6 +63,8 @@ STRUCTURAL = {
         moves=True,
     ),
     "iota": _source(lambda node: np.arange(node.size)),
+    # ; formula: a `Size` or a `Real`. A graph at given sizes has a constant in its place
+    "size": _source(lambda node: node.attrs["formula"].example),
     # x
     "reshape": _view(
         lambda node, x: x.reshape(node.shape),

@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol, get_args
 
 import numpy as np
 
-from fusescope.ir.calls import Scalar
+from fusescope.ir.calls import Scalar, SizeArgument
 from fusescope.ir.dtypes import Array, DType, Shape
 from fusescope.targets import HOPPER, Target
 
@@ -82,6 +82,8 @@ class BufferArgument:
 
 
 Argument = BufferArgument | Scalar
+NamedArgument = Argument | SizeArgument
+"""Of a launch in a plan for all sizes."""
 
 
 def accesses_of(arguments: Iterable[Argument]) -> dict[str, Access]:

@@ -83,7 +83,7 @@ def _contiguous(value: Array) -> Array:
     return derived_array([value], "contiguous", lambda: np.array(value, order="C"))
 
 
-def _rounded(nbytes: int) -> int:
+def rounded(nbytes: int) -> int:
     return -(-nbytes // WORKSPACE_ALIGNMENT) * WORKSPACE_ALIGNMENT
 
 
@@ -95,7 +95,7 @@ class _Workspace:
         self._free: list[tuple[int, int]] = []
 
     def take(self, nbytes: int) -> int:
-        nbytes = _rounded(nbytes)
+        nbytes = rounded(nbytes)
         for k, (start, end) in enumerate(self._free):
             if end - start >= nbytes or end == self.size:
                 self._free[k : k + 1] = [(start + nbytes, end)] if end - start > nbytes else []
@@ -106,7 +106,7 @@ class _Workspace:
         return start
 
     def give_back(self, start: int, nbytes: int) -> None:
-        end = start + _rounded(nbytes)
+        end = start + rounded(nbytes)
         k = bisect.bisect(self._free, (start, end))
         if k < len(self._free) and self._free[k][0] == end:
             end = self._free.pop(k)[1]

@@ -22,7 +22,7 @@ from fusescope.frontends.numpy.tracer import REAL_TARGET, Tracer
 from fusescope.frontends.tracing import frames, trace
 from fusescope.frontends.tracing.aliases import View
 from fusescope.frontends.tracing.runs import Level
-from fusescope.ir.dtypes import Array, DType, as_dtype
+from fusescope.ir.dtypes import Array, DType, Shape, as_dtype
 from fusescope.ir.graph import MAX_OPS, Graph, Node, Origin
 
 Rule = Callable[..., Any]
@@ -73,8 +73,8 @@ class Trace(trace.Trace):
         finally:
             self._is_running = False
 
-    def stand_in(self, name: str, example: Any) -> Tracer:
-        node = self.builder.input(name, example.shape, example.dtype)
+    def stand_in(self, name: str, example: Any, shape: Shape) -> Tracer:
+        node = self.builder.input(name, shape, example.dtype)
         assumes = layout.contiguous_argument(self._arguments)
         self._arguments += 1
         return Tracer(self, memory.Placed(View(node), layout.contiguous(node.shape, assumes)))

@@ -28,6 +28,7 @@ from fusescope.frontends.tracing import trace
 from fusescope.frontends.tracing.aliases import View
 from fusescope.frontends.tracing.frames import FRAMES_WATCHED
 from fusescope.frontends.tracing.surroundings import Owner, Root
+from fusescope.ir.dtypes import Shape
 from fusescope.ir.evaluator import evaluate
 from fusescope.ir.graph import Node, Origin
 from fusescope.ir.liveness import graph_of
@@ -111,7 +112,7 @@ class Trace(trace.Trace):
     def name_of(self, tensor: Tensor) -> str:
         return self.modules.weight_names.get(id(tensor), "captured")
 
-    def stand_in(self, name: str, example: Tensor | Spec) -> Tracer:
+    def stand_in(self, name: str, example: Tensor | Spec, shape: Shape) -> Tracer:
         if isinstance(example, Spec):
             example = meta_like(example)
         tracer = self.input(name, meta_like(example), self.device_of(example))

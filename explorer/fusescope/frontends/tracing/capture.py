@@ -50,7 +50,7 @@ class TracedCapture(ABC):
         self.source, self.signature = source, signature
         graph, self.effects = recording.run.graph, recording.run.effects
         overwrites = {graph.outputs[o]: graph.inputs[k] for k, o in self.effects.writes.items()}
-        self.graph = replace(graph, overwrites=overwrites) if overwrites else graph
+        self.graph = replace(graph, overwrites=overwrites, guards=tuple(trace.size_guards))
         self.listings = trace.listings()
         self._run, self._guards = recording.run, dict(recording.guards)
         self._readable, self._mentioned = trace.readable, trace.names_mentioned() | {""}
@@ -84,6 +84,8 @@ class TracedCapture(ABC):
         ours, theirs = self.graph, other.graph
         types = [[(g[name].shape, g[name].dtype) for name in g.inputs] for g in (ours, theirs)]
         if types[0] != types[1] or self.effects.writes != other.effects.writes:
+            return False
+        if not {*map(repr, theirs.guards)} <= {*map(repr, ours.guards)}:
             return False
         inputs = dict(zip(ours.inputs, theirs.inputs, strict=True))
         for position, first in enumerate(other._repeated or ()):
@@ -123,7 +125,7 @@ class TracedCapture(ABC):
         return other if alike else None
 
     def _as_traced(self, call: Call) -> Call:
-        return Call(call.args, call.kwargs, are_examples=self._repeated is None)
+        return replace(call, are_examples=self._repeated is None)
 
     # A call
 

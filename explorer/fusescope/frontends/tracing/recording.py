@@ -24,6 +24,7 @@ from fusescope.ir.builder import Builder
 from fusescope.ir.graph import Graph, Origin
 from fusescope.ir.liveness import ancestors, pruned
 from fusescope.ir.naming import name_nodes
+from fusescope.ir.sizes import is_dynamic
 
 RANDOM = (
     "{} draws random numbers. They were drawn once, while tracing, and every call uses the same "
@@ -133,7 +134,7 @@ class Recorder:
         def stand_in(name: str, value: Any) -> Any:
             if not self.is_array(value):
                 return value
-            stand_ins.append(made := trace.stand_in(name, value))
+            stand_ins.append(made := trace.stand_in(name, value, call.shape_of(name, value.shape)))
             inputs.append(trace.read(made).name)
             return made if call.are_examples else first_for.setdefault(id(value), made)
 
@@ -190,7 +191,8 @@ class Recorder:
             )
         returns = [each.position + len(outputs) * each.is_argument for each in placed]
         graph = trace.builder.finish([trace.read(array) for array in outputs])
-        return graph, result, Effects(returns, writes)
+        has_sizes = is_dynamic(*trees.leaves(result, trees.members))
+        return graph, result, Effects(returns, writes, returns_sizes=has_sizes)
 
     # What the run did to its surroundings
 

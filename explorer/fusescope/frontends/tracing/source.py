@@ -7,11 +7,12 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from contextlib import closing
+from dataclasses import replace
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from fusescope.errors import LimitError, OptionError
-from fusescope.frontends.base import Call, Warnings
+from fusescope.frontends.base import Axes, Call, Shaped, Warnings
 from fusescope.frontends.tracing import frames, trees
 from fusescope.frontends.tracing.recording import Recorder, Recording
 from fusescope.frontends.tracing.trace import Trace
@@ -37,13 +38,39 @@ class TracedSource(ABC, Generic[AnyTrace]):
         self.owner = getattr(function, "__self__", function)
         self.own_examples: Call | None = None  # for a call that has no arguments
         self.warnings = Warnings()
+        self._names: dict[int, list[str]] = {}  # of the positional arguments, by their count
         self._lock = threading.RLock()  # a trace changes and restores the function's surroundings
 
     def completed(self, call: Call) -> Call:
-        return call if call.args or call.kwargs else self.own_examples or call
+        if call.args or call.kwargs or self.own_examples is None:
+            return call
+        return replace(self.own_examples, sizes=call.sizes)
+
+    def _named(self, call: Call) -> list[tuple[str, Any]]:
+        if (names := self._names.get(len(call.args))) is None:
+            names = self._names[len(call.args)] = frames.parameter_names(
+                self.forward, len(call.args)
+            )
+        return [*zip(names, call.args, strict=True), *call.kwargs.items()]
+
+    def shapes(self, call: Call) -> list[Shaped]:
+        found = []
+
+        def note(argument: str, name: str, leaf: Any) -> None:
+            if self.is_array(leaf):
+                found.append(Shaped(argument, name, tuple(leaf.shape)))
+
+        for argument, value in self._named(self.completed(call)):
+            trees.visit(functools.partial(note, argument), value, argument)
+        return found
+
+    def declared_axes(self) -> Axes | None:
+        return None
 
     def signature(self, call: Call) -> Hashable:
         call, usual, of_leaf = self.completed(call), self.array_type, self.describe
+        if call.sizes is not None:
+            return self._open_signature(call)
         positional = [
             of_leaf(value) if type(value) is usual else trees.fingerprint(value, of_leaf)
             for value in call.args
@@ -51,6 +78,14 @@ class TracedSource(ABC, Generic[AnyTrace]):
         if not call.kwargs:
             return tuple(positional)
         return *positional, trees.fingerprint(dict(call.kwargs), of_leaf), "by name"
+
+    def _open_signature(self, call: Call) -> Hashable:
+        def without_shape(leaf: Any) -> Any:
+            described: Any = self.describe(leaf)
+            return described[1:] if self.is_array(leaf) else described
+
+        shapes = (call.shape_of(each.name, each.shape) for each in self.shapes(call))
+        return trees.fingerprint((call.args, dict(call.kwargs)), without_shape), *shapes
 
     def arrays(self, call: Call) -> list[Any]:
         """In the order of the graph's inputs."""

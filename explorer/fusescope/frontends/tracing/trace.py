@@ -15,7 +15,9 @@ from fusescope.frontends.tracing.bytecode import Uses, uses_of
 from fusescope.frontends.tracing.runs import Runs
 from fusescope.frontends.tracing.surroundings import Root, Surroundings
 from fusescope.ir.builder import Builder
+from fusescope.ir.dtypes import Shape
 from fusescope.ir.graph import Graph, Node
+from fusescope.ir.sizes import Guards, recording
 
 _running: "ContextVar[Trace | None]" = ContextVar("the trace that is running", default=None)
 
@@ -41,6 +43,11 @@ class Trace(ABC):
         self.refusal: FusescopeError | None = None
         self.surroundings = Surroundings((), self.is_model)
         self.outermost: FrameType | None = outermost
+        self.size_guards = Guards(is_tracing=True, place=self._place)
+
+    def _place(self) -> str:
+        frame, *_ = *frames.user_frames(self.outermost), None
+        return frames.place(frame.f_code.co_filename, frame.f_lineno) if frame else ""
 
     def refuse(self, message: str) -> NoReturn:
         """The refusal is kept, because the framework or the user's code may swallow it."""
@@ -51,7 +58,7 @@ class Trace(ABC):
     def running(self) -> Iterator[None]:
         token = _running.set(self)
         try:
-            with self.intercepting():
+            with recording(self.size_guards), self.intercepting():
                 yield
         finally:
             _running.reset(token)
@@ -87,8 +94,8 @@ class Trace(ABC):
         """Inside it, the framework's ops on stand-ins come to this trace."""
 
     @abstractmethod
-    def stand_in(self, name: str, example: Any) -> Any:
-        """A new input of the graph, as an array of the framework's."""
+    def stand_in(self, name: str, example: Any, shape: Shape) -> Any:
+        """A new input of the graph, as an array of the framework's. `shape` may name sizes."""
 
     @abstractmethod
     def view_of(self, value: object) -> View | None:

@@ -16,6 +16,7 @@ import numpy as np
 
 from fusescope.errors import LimitError
 from fusescope.frontends.base import Spec
+from fusescope.ir.sizes import Real, Size
 
 MAX_DEPTH = 64
 PLAIN = frozenset({int, bool, str, bytes, range, type(None), type(...)})
@@ -64,7 +65,7 @@ def slot_values(value: Any) -> dict[str, Any]:
 def children(value: Any) -> Items | None:
     """The items of a container, or the fields or attributes of an object; None for a leaf."""
     kind = type(value)
-    if kind in PLAIN or kind is float or hasattr(kind, "__array__"):
+    if kind in PLAIN or kind is float or kind is Size or kind is Real or hasattr(kind, "__array__"):
         return None
     if issubclass(kind, tuple | list):
         return enumerate(value)
@@ -136,6 +137,14 @@ def map_leaves(
         else:
             object.__setattr__(rebuilt, str(key), item)
     return rebuilt
+
+
+def visit(note: Callable[[str, Any], None], value: Any, name: str) -> None:
+    """Calls `note` with each leaf, named as `map_leaves` names it."""
+    if (items := children(value)) is None:
+        note(name, value)
+    for key, item in items or ():
+        visit(note, item, f"{name}_{key}")
 
 
 def filled(template: Any, fill: Callable[[Slot], Any], opened: Opener = children) -> Any:

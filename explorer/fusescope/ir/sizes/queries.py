@@ -1,0 +1,134 @@
+"""Questions about numbers that may be run-time sizes. Only those that say so record a guard."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any
+
+from fusescope.ir.sizes import polynomials as poly
+from fusescope.ir.sizes.guards import proving
+from fusescope.ir.sizes.numbers import Real, Size, compared, of_terms, proven, terms_of
+from fusescope.ir.sizes.polynomials import Symbol
+
+GROWTH = 1009
+
+
+def is_dynamic(*values: object) -> bool:
+    return any(type(value) is Size or type(value) is Real for value in values)
+
+
+def whole(value: Any) -> int:
+    """`operator.index`, which lets a size through."""
+    return value if type(value) is Size else operator.index(value)
+
+
+def typical(size: int) -> int:
+    """The example's value, and at least 1, for a choice that only decides the speed."""
+    return max(size.example, 1) if type(size) is Size else size
+
+
+def grown(size: int) -> int:
+    """Its value once every named size is large, so `n * m` exceeds `n` whatever the example."""
+    if type(size) is not Size:
+        return size
+    return poly.value(size.terms, lambda symbol: symbol.example + GROWTH)
+
+
+def smaller(a: int, b: int) -> int:
+    """Of two estimates."""
+    return a if (typical(a), grown(a)) <= (typical(b), grown(b)) else b
+
+
+def at_most(a: int, b: int) -> bool:
+    """Whether `a <= b` for all sizes."""
+    return proven(a, "<=", b) if type(a) is Size or type(b) is Size else a <= b
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two sizes, or two shapes, are equal for all sizes."""
+    if type(a) is int and type(b) is int:
+        return a == b
+    if type(a) is tuple and type(b) is tuple and Size not in map(type, a + b):
+        return a == b
+    with proving():
+        return bool(a == b)
+
+
+def are_equal(a: Any, b: Any) -> bool:
+    """Of two sizes or two shapes, as in the example. If they are, that may be a guard."""
+    if type(a) is tuple:
+        alike = len(a) == len(b) and [*map(_example, a)] == [*map(_example, b)]
+        return alike and all(map(are_equal, a, b))
+    if type(a) is not Size and type(b) is not Size:
+        return bool(a == b)
+    return _example(a) == _example(b) and compared(a, "==", b)
+
+
+def _example(size: int) -> int:
+    return size.example if type(size) is Size else size
+
+
+def divides(divisor: int, size: int) -> bool:
+    """For all sizes."""
+    if type(divisor) is Size or type(size) is Size:
+        return not poly.divided(terms_of(size), terms_of(divisor))[1]
+    return size % divisor == 0
+
+
+def multiple_of(size: int) -> int:
+    """A number that always divides it."""
+    return poly.content(size.terms) if type(size) is Size else size
+
+
+def common_divisor(*sizes: int) -> int:
+    """`math.gcd`. With run-time sizes it may be one itself, and need not be the greatest."""
+    if Size not in map(type, sizes):
+        return math.gcd(*sizes)
+    positive = (terms_of(size if grown(size) >= 0 else -size) for size in sizes)
+    return of_terms(reduce(poly.common_factor, positive))
+
+
+def magnitude(size: int) -> int:
+    """At least its absolute value."""
+    if type(size) is not Size:
+        return abs(size)
+    if at_most(0, size) or at_most(size, 0):
+        return size if at_most(0, size) else -size
+    return of_terms(poly.upper_bound(size.terms))
+
+
+def length_of(start: int, stop: int, step: int = 1) -> int:
+    """`len(range(start, stop, step))`. That the range does not run backwards may be a guard."""
+    span = stop - start if step > 0 else start - stop
+    return (span + abs(step) - 1) // abs(step) if span + abs(step) - 1 >= 0 else 0
+
+
+def mapped(value: Any, function: Callable[[Any], Any]) -> Any:
+    """With each `Size` and `Real` replaced, through tuples, lists, dicts and slices."""
+    kind = type(value)
+    if kind is Size or kind is Real:
+        return function(value)
+    if kind is dict:
+        return {key: mapped(each, function) for key, each in value.items()}
+    if kind is slice:
+        return slice(*mapped((value.start, value.stop, value.step), function))
+    if kind is tuple or kind is list:
+        return kind([x if type(x) is int else mapped(x, function) for x in value])
+    if issubclass(kind, tuple) and hasattr(kind, "_make"):
+        return kind._make(mapped(tuple(value), function))  # type: ignore[attr-defined]
+    return value
+
+
+def evaluated(value: Any, sizes: Mapping[str, int]) -> Any:
+    return mapped(value, lambda formula: formula.at(sizes))
+
+
+def symbols_in(value: Any) -> list[Symbol]:
+    found: list[Symbol] = []
+    mapped(value, lambda formula: found.extend(formula.symbols()))
+    return list(dict.fromkeys(found))
+
+
+def holds_sizes(value: Any) -> bool:
+    return bool(symbols_in(value))
