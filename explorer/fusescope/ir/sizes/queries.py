@@ -40,6 +40,15 @@ def smaller(a: int, b: int) -> int:
     return a if (typical(a), grown(a)) <= (typical(b), grown(b)) else b
 
 
+def maximum(a: int, b: int) -> int:
+    """`max`, with a guard only if neither is always the greater."""
+    return b if at_most(a, b) else a if a >= b else b
+
+
+def minimum(a: int, b: int) -> int:
+    return b if at_most(b, a) else a if a <= b else b
+
+
 def at_most(a: int, b: int) -> bool:
     """Whether `a <= b` for all sizes."""
     return proven(a, "<=", b) if type(a) is Size or type(b) is Size else a <= b
