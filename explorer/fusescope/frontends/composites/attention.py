@@ -8,6 +8,7 @@ from fusescope.frontends.composites import layers, movement
 from fusescope.frontends.composites.layers import apply, widen
 from fusescope.ir.builder import Builder
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import is_dynamic, same
 
 
 def attention(
@@ -32,7 +33,9 @@ def attention(
         key, value = (movement.repeat(builder, each, 1, group) for each in (key, value))
     columns = widen(builder, movement.swap_axes(builder, key, -1, -2))
     product = builder.matmul(widen(builder, query), columns)
-    scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
+    if scale is None:
+        features = query.shape[-1]
+        scale = 1 / (features**0.5 if is_dynamic(features) else math.sqrt(features))
     scores = apply(builder, "mul", product, scale)
     if cap:
         bounded = apply(builder, "tanh", apply(builder, "div", scores, cap))
@@ -45,8 +48,9 @@ def attention(
     if scores.shape != product.shape:
         raise ShapeError(f"A mask or a bias does not fit scores of the shape {product.shape}.")
     weights = layers.softmax(builder, scores, [-1])
-    if visible is not None and scores.size:
-        is_blind = apply(builder, "eq", builder.reduce("max", scores, [-1], True), -math.inf)
+    if visible is not None and not same(scores.size, 0):
+        largest = builder.reduce("max", scores, [-1], True, may_be_empty=True)
+        is_blind = apply(builder, "eq", largest, -math.inf)
         zero = builder.constant(0, weights.dtype)
         weights = builder.elementwise("where", is_blind, zero, weights)
     return builder.matmul(builder.cast(weights, value.dtype), value)
@@ -70,5 +74,5 @@ def merge_heads(builder: Builder, x: Node) -> Node:
 def causal_mask(builder: Builder, queries: int, keys: int, past: int = 0) -> Node:
     """Query i sees the keys up to `past` + i."""
     rows = builder.reshape(builder.iota(queries), [queries, 1])
-    last = apply(builder, "add", rows, past) if past else rows
+    last = rows if same(past, 0) else apply(builder, "add", rows, past)
     return apply(builder, "le", builder.iota(keys), last)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from fusescope.errors import ShapeError
 from fusescope.frontends.composites.movement import diagonal, distinct_axes, squeeze
-from fusescope.ir.builder import Builder
+from fusescope.ir.builder import Builder, broadcast_shapes
 from fusescope.ir.dtypes import describe
 from fusescope.ir.graph import Node
 
@@ -121,11 +121,11 @@ def _arranged(builder: Builder, term: _Term, order: Sequence[Hashable]) -> Node:
 def _common_sizes(a: _Term, b: _Term) -> Mapping[Hashable, int]:
     sizes = a.sizes
     for label, size in b.sizes.items():
-        if sizes.get(label, 1) == 1:
-            sizes[label] = size
-        elif size not in (1, sizes[label]):
+        try:
+            (sizes[label],) = broadcast_shapes("einsum", [(sizes.get(label, 1),), (size,)])
+        except ShapeError:
             axis = f"The axis labelled {label}" if isinstance(label, str) else "An axis under ..."
-            raise ShapeError(f"{axis} has the sizes {sizes[label]} and {size}.")
+            raise ShapeError(f"{axis} has the sizes {sizes[label]} and {size}.") from None
     return sizes
 
 

@@ -14,6 +14,7 @@ from fusescope.frontends.composites.movement import flip
 from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import describe
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import are_equal, maximum, same, typical
 
 Pads = Sequence[tuple[int, int]]
 """The elements added before and after each spatial axis. A negative number crops."""
@@ -77,13 +78,14 @@ def transposed_convolution(
     axes = [
         _Axis(*each) for each in zip(space, kernel, strides, dilations, pads, extra, strict=True)
     ]
-    if min(*strides, *dilations, *kernel, *(axis.results for axis in axes)) < 1:
+    if any(n < 1 for n in (*strides, *dilations, *kernel, *(axis.results for axis in axes))):
         raise ShapeError(
             f"A transposed convolution of {describe(x.shape, x.dtype)} has no result with strides "
             f"{tuple(strides)}, dilations {tuple(dilations)} and padding {tuple(pads)}."
         )
     grouped = builder.reshape(weight, [groups, channels // groups, per_group, *kernel])
-    if max(strides) > 1 and batch * weight.size * math.prod(a.results for a in axes) < FEW_PRODUCTS:
+    products = batch * weight.size * math.prod(axis.results for axis in axes)
+    if max(strides) > 1 and typical(products) < FEW_PRODUCTS:
         spread = [(axis.inputs - 1) * axis.stride + 1 for axis in axes]
         places = [slice(None), slice(None), *(slice(None, None, stride) for stride in strides)]
         x = builder.update(builder.full([batch, channels, *spread], 0, x.dtype), places, x)
@@ -94,7 +96,7 @@ def transposed_convolution(
         if len(chosen) < rank:
             parts = [convolved([*chosen, each]) for each in axes[len(chosen)].phases()]
             return builder.concat(parts, 2 + len(chosen))
-        shape = [batch, outputs, *(each.number for each in chosen), *(len(a.places) for a in axes)]
+        shape = [batch, outputs, *(each.number for each in chosen), *(a.places for a in axes)]
         if not all(each.taps for each in chosen):
             return builder.full(shape, 0, x.dtype)
         taps = _taps_of(builder, grouped, chosen)
@@ -104,7 +106,7 @@ def transposed_convolution(
         )
 
     order = [0, 1, *(axis for a in range(2, 2 + rank) for axis in (a + rank, a))]
-    whole = [batch, outputs, *(len(axis.places) * axis.stride for axis in axes)]
+    whole = [batch, outputs, *(axis.places * axis.stride for axis in axes)]
     result = builder.reshape(builder.transpose(convolved([]), order), whole)
     result = builder.slice(result, [slice(None), slice(None), *(axis.kept for axis in axes)])
     if bias is None:
@@ -136,12 +138,12 @@ class _Axis(NamedTuple):
         return reach - sum(self.pads) + self.extra
 
     @property
-    def places(self) -> range:
+    def places(self) -> int:
         """Of each phase. Together they cover the results, with less than a stride to spare."""
-        return range(self.pads[0] // self.stride, -(-(self.pads[0] + self.results) // self.stride))
+        return (self.kept.stop + self.stride - 1) // self.stride
 
     @property
-    def kept(self) -> slice:
+    def kept(self) -> "slice[int, int, None]":
         return slice(first := self.pads[0] % self.stride, first + self.results)
 
     @property
@@ -150,14 +152,14 @@ class _Axis(NamedTuple):
         return self.dilation // math.gcd(self.stride, self.dilation)
 
     def phases(self) -> Iterator[_Phases]:
-        stride, dilation, places = self.stride, self.dilation, self.places
+        stride, dilation, start = self.stride, self.dilation, self.pads[0] // self.stride
         period = stride // math.gcd(stride, dilation)
         firsts = {tap * dilation % stride: tap for tap in range(min(period, self.kernel))}
         taps = (range(firsts.get(r, self.kernel), self.kernel, period) for r in range(stride))
         for lags, alike in groupby(taps, lambda each: [tap * dilation // stride for tap in each]):
             first, *others = alike
-            before = max(lags, default=0) - places.start
-            after = places.stop - min(lags, default=0) - self.inputs
+            before = max(lags, default=0) - start
+            after = start + self.places - min(lags, default=0) - self.inputs
             yield _Phases(1 + len(others), first, (before, after))
 
 
@@ -180,7 +182,7 @@ def same_pads(
 ) -> list[tuple[int, int]]:
     """The padding that gives ceil(size / stride) windows, with an odd element at the end."""
     totals = [
-        max(0, (-(-size // stride) - 1) * stride + dilation * (elements - 1) + 1 - size)
+        maximum(dilation * (elements - 1) - (size + stride - 1) % stride, 0)
         for size, elements, stride, dilation in zip(space, kernel, strides, dilations, strict=True)
     ]
     return [(total // 2, total - total // 2) for total in totals]
@@ -189,17 +191,19 @@ def same_pads(
 def pad_space(builder: Builder, x: Node, pads: Pads, fill: float) -> Node:
     """Pads, or crops, the trailing axes."""
     widths = [(0, 0)] * (len(x.shape) - len(pads)) + list(pads)
-    if any(max(pair) > 0 for pair in widths):
-        grown = [(max(before, 0), max(after, 0)) for before, after in widths]
+    grown = [(maximum(before, 0), maximum(after, 0)) for before, after in widths]
+    if not all(same(pair, (0, 0)) for pair in grown):
         x = builder.pad(x, grown, builder.constant(fill, x.dtype))
-    return builder.slice(
-        x, [slice(max(-before, 0), min(after, 0) or None) for before, after in widths]
-    )
+    crops = [(maximum(-before, 0), maximum(-after, 0)) for before, after in widths]
+    kept = (slice(a, maximum(size - b, 0)) for (a, b), size in zip(crops, x.shape, strict=True))
+    return builder.slice(x, list(kept))
 
 
 def per_channel(builder: Builder, values: Node, like: Node) -> Node:
     """A value for each channel, shaped to broadcast along axis 1 of `like`."""
-    if len(like.shape) < 2 or values.size not in (1, like.shape[1]):
+    if len(like.shape) < 2 or not (
+        same(values.size, 1) or are_equal(values.size, like.shape[1]) or values.size == 1
+    ):
         raise ShapeError(
             f"{describe(values.shape, values.dtype)} is not a value for each channel (axis 1) of "
             f"{describe(like.shape, like.dtype)}."

@@ -17,6 +17,7 @@ from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import FLOAT64, INT32, INT64, DType, Shape, accumulator_of
 from fusescope.ir.graph import Node
 from fusescope.ir.philox import WORDS
+from fusescope.ir.sizes import same
 
 WORD_BITS = 32
 UINT32, UINT64 = np.dtype(np.uint32), np.dtype(np.uint64)
@@ -88,13 +89,13 @@ class Draws:
         """
         builder, (*rows, length) = self.builder, weights.shape
         wide = widen(builder, weights)
-        if replacement or count == 1:
+        if replacement or same(count, 1):
             rates = builder.reshape(wide, [*rows, 1, length])
             waits = self.exponential((*rows, count, length), wide.dtype)
             drawn = builder.reduce("argmax", apply(builder, "div", rates, waits), [-1])
         else:
             speeds = apply(builder, "div", wide, self.exponential(wide.shape, wide.dtype))
-            drawn = ranked(builder, speeds, -1, True, range(count))[1]
+            drawn = ranked(builder, speeds, -1, True, slice(0, count))[1]
         return _if_weights_hold(builder, wide, drawn)
 
     def _words(self, shape: Shape) -> Node:

@@ -11,6 +11,7 @@ from fusescope.frontends.composites.layers import apply, widen
 from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import FLOAT64, INT32
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import same
 
 _RADII = {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2, "bicubic": 2}
 _PADDINGS = ("zeros", "border", "reflection")
@@ -54,7 +55,7 @@ def _polynomial(builder: Builder, x: Node, coefficients: tuple[float, ...]) -> N
 
 
 def _reflected(builder: Builder, how: Sampling, position: Node, size: int) -> Node:
-    if how.padding_mode != "reflection" or size == 1:
+    if how.padding_mode != "reflection" or same(size, 1):
         return position
     period = 2 * (size - how.align_corners)
     phase = apply(builder, "mod", position, period)

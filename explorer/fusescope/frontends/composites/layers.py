@@ -9,6 +9,7 @@ from fusescope.frontends.composites.statistics import mean
 from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import accumulator_of
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import same
 
 
 def apply(builder: Builder, op: str, *operands: Node | float) -> Node:
@@ -53,7 +54,9 @@ def gelu(builder: Builder, x: Node, tanh_form: bool = False) -> Node:
 
 def _shifted(builder: Builder, x: Node, axes: Sequence[int]) -> Node:
     wide = widen(builder, x)
-    return apply(builder, "sub", wide, builder.reduce("max", wide, axes, True)) if x.size else wide
+    if same(x.size, 0):
+        return wide
+    return apply(builder, "sub", wide, builder.reduce("max", wide, axes, True, may_be_empty=True))
 
 
 def softmax(builder: Builder, x: Node, axes: Sequence[int]) -> Node:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fusescope.frontends.composites.layers import apply, widen
 from fusescope.ir.builder import Builder
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import same
 
 
 def logsumexp(builder: Builder, x: Node, axes: Sequence[int]) -> Node:
@@ -12,9 +13,9 @@ def logsumexp(builder: Builder, x: Node, axes: Sequence[int]) -> Node:
     wide = widen(builder, x)
     if not axes:
         return wide
-    if x.size == 0:
+    if same(x.size, 0):
         return apply(builder, "log", builder.reduce("sum", wide, axes, keepdims=True))
-    largest = builder.reduce("max", wide, axes, keepdims=True)
+    largest = builder.reduce("max", wide, axes, keepdims=True, may_be_empty=True)
     is_finite = apply(builder, "isfinite", largest)
     shift = builder.elementwise("where", is_finite, largest, builder.constant(0, wide.dtype))
     powers = apply(builder, "exp", apply(builder, "sub", wide, shift))

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from fusescope.errors import LimitError, ShapeError, UnsupportedError
+from fusescope.errors import LimitError, ShapeError, SizeNeededError, UnsupportedError
+from fusescope.frontends.composites.indexing import take
 from fusescope.ir.builder import Builder, normal_axis
-from fusescope.ir.dtypes import describe
+from fusescope.ir.dtypes import INT64, describe
 from fusescope.ir.graph import MAX_OPS, Node
+from fusescope.ir.sizes import at_most, is_dynamic, maximum, minimum, same
 
 
 def distinct_axes(axes: Sequence[int], rank: int) -> list[int]:
@@ -66,6 +68,11 @@ def split(builder: Builder, x: Node, axis: int, boundaries: Sequence[int]) -> li
 
 def check_part_count(count: int) -> None:
     """Before anything is made for each part."""
+    if is_dynamic(count):
+        raise SizeNeededError(
+            f"This makes `{count}` arrays, a number that is given only at run time. Work on the "
+            "whole array, or take that axis out of dynamic=."
+        )
     if count > MAX_OPS:
         raise LimitError(
             f"This makes {count:,} arrays, and a program may have {MAX_OPS:,} ops. Reshape the "
@@ -84,21 +91,45 @@ def stack(builder: Builder, parts: Sequence[Node], axis: int) -> Node:
 
 
 def diagonal(builder: Builder, x: Node, first: int, second: int, offset: int = 0) -> Node:
-    """The diagonal becomes the last axis. It is a strided slice of the flattened matrix."""
+    """The diagonal becomes the last axis. It is a strided slice of the flattened matrix, or a
+    gather if that stride is given at run time."""
     x = move_axes(builder, x, [first, second], [-2, -1])
     *batch, rows, columns = x.shape
-    length = max(0, min(rows + min(offset, 0), columns - max(offset, 0)))
-    start = offset if offset >= 0 else -offset * columns
+    row, column = maximum(-offset, 0), maximum(offset, 0)
+    length = maximum(minimum(rows - row, columns - column), 0)
+    if is_dynamic(rows, columns, offset) and not same(length, 0):
+        places = [_counting_from(builder, first, length) for first in (row, column)]
+        return builder.gather(x, places, (*range(len(batch)), None, None), [*batch, length])
+    start = row * columns + column
+    if is_dynamic(columns):
+        return builder.reshape(slice_axis(builder, x, -1, slice(0)), [*batch, 0])
     elements = slice(start, start + length * (columns + 1), columns + 1)
     return slice_axis(builder, builder.reshape(x, [*batch, rows * columns]), -1, elements)
 
 
+def _counting_from(builder: Builder, first: int, count: int) -> Node:
+    steps = builder.iota(count)
+    return steps if same(first, 0) else _with(builder, "add", steps, first)
+
+
+def _with(builder: Builder, op: str, x: Node, number: int) -> Node:
+    return builder.elementwise(op, x, builder.constant(number, x.dtype))
+
+
 def roll(builder: Builder, x: Node, axis: int, shift: int) -> Node:
     size = x.shape[normal_axis(axis, len(x.shape))]
-    if size == 0 or shift % size == 0:
+    if not is_dynamic(size, shift):
+        shift = shift % size if size else 0
+    if same(shift, 0) or same(size, 0):
         return x
-    head, tail = split(builder, x, axis, [-shift % size])
-    return builder.concat([tail, head], axis)
+    for boundary in (size - shift, -shift):
+        if at_most(0, boundary) and at_most(boundary, size):
+            head, tail = split(builder, x, axis, [boundary])
+            return builder.concat([tail, head], axis)
+    period = _with(builder, "maximum", builder.constant(size, INT64), 1)
+    lag = builder.elementwise("mod", builder.constant(shift, INT64), period)
+    # The first positions are negative, and so count from the end.
+    return take(builder, x, builder.elementwise("sub", builder.iota(size), lag), axis)
 
 
 def tile(builder: Builder, x: Node, counts: Sequence[int]) -> Node:
@@ -108,8 +139,8 @@ def tile(builder: Builder, x: Node, counts: Sequence[int]) -> Node:
     apart: list[int] = []
     repeated: list[int] = []
     for size, count in zip(sizes, counts, strict=True):
-        apart += [size] if count == 1 else [1, size]
-        repeated += [size] if count == 1 else [count, size]
+        apart += [size] if same(count, 1) else [1, size]
+        repeated += [size] if same(count, 1) else [count, size]
     copies = builder.broadcast(builder.reshape(x, apart), repeated)
     return builder.reshape(copies, [n * count for n, count in zip(sizes, counts, strict=True)])
 
@@ -133,7 +164,11 @@ def pad_from_inside(
             "Use constant, edge, wrap, reflect or symmetric."
         )
     for axis, (before, after) in enumerate(widths):
-        if min(before, after) < 0 or (x.shape[axis] == 0 and before + after):
+        if (
+            before < 0
+            or after < 0
+            or (not same(before + after, 0) and x.shape[axis] < 1 <= before + after)
+        ):
             raise ShapeError(f"{describe(x.shape, x.dtype)} cannot be padded by {list(widths)}.")
         size = x.shape[axis]
         parts = [
@@ -150,12 +185,21 @@ def _continuation(
 ) -> list[Node]:
     """Views that hold positions `start` to `stop` of `axis`, which lie outside the array."""
     size = x.shape[axis]
-    if start == stop:
+    if same(start, stop):
         return []
-    if mode == "edge" or size == 1:
-        edge = slice_axis(builder, x, axis, slice(1) if start < 0 else slice(-1, None))
+    is_before = same(stop, 0)
+    if mode == "edge" or same(size, 1):
+        edge = slice_axis(builder, x, axis, slice(1) if is_before else slice(-1, None))
         return [builder.broadcast(edge, [*x.shape[:axis], stop - start, *x.shape[axis + 1 :]])]
     length = size - 1 if mode == "reflect" else size
+    if is_dynamic(size, start, stop):
+        count = stop - start
+        if count > length:
+            return [take(builder, x, _folded(builder, start, count, size, mode), axis)]
+        first = size - length if is_before != (mode == "wrap") else length - count
+        if mode == "wrap":
+            return [slice_axis(builder, x, axis, slice(first, first + count))]
+        return [flip(builder, slice_axis(builder, x, axis, slice(first, first + count)), [axis])]
     if stop - start > MAX_OPS * length:
         raise LimitError(f"The padding repeats the array more than {MAX_OPS:,} times. Use less.")
     parts = []
@@ -171,11 +215,24 @@ def _continuation(
     return parts
 
 
+def _folded(builder: Builder, start: int, count: int, size: int, mode: str) -> Node:
+    """Where each of `count` positions from `start` on lands, after any number of laps."""
+    period = {"wrap": size, "symmetric": 2 * size, "reflect": 2 * size - 2}[mode]
+    laps = _with(builder, "maximum", builder.constant(period, INT64), 1)
+    phase = builder.elementwise("mod", _counting_from(builder, start, count), laps)
+    if mode == "wrap":
+        return phase
+    back = builder.elementwise(
+        "sub", builder.constant(period - (mode == "symmetric"), INT64), phase
+    )
+    return builder.elementwise("minimum", phase, back)
+
+
 def triangle(builder: Builder, x: Node, offset: int, upper: bool) -> Node:
     """Zeros on the other side of a diagonal of the last two axes."""
     rows, columns = x.shape[-2:]
     row = builder.reshape(builder.iota(rows), (rows, 1))
-    if offset:
+    if not same(offset, 0):
         row = builder.elementwise("add", row, builder.constant(offset, row.dtype))
     kept = builder.elementwise("ge" if upper else "le", builder.iota(columns), row)
     return builder.elementwise("where", kept, x, builder.constant(0, x.dtype))

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from fusescope.errors import ShapeError
+from fusescope.frontends.composites import tables
 from fusescope.frontends.composites.convolution import Pads, pad_space
 from fusescope.frontends.composites.indexing import take
 from fusescope.frontends.composites.statistics import mean
+from fusescope.frontends.composites.tables import Table
 from fusescope.ir.builder import Builder
-from fusescope.ir.dtypes import INT32, accumulator_of
+from fusescope.ir.dtypes import BOOL, INT32, accumulator_of
 from fusescope.ir.graph import Node
 from fusescope.ir.ops import COMBINERS
+from fusescope.ir.sizes import at_most, divides, is_dynamic, same
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,8 @@ class Windows:
         for size, elements, stride, (before, after), dilation in zip(*settings, strict=True):
             room = before + size + after - dilation * (elements - 1) - 1
             overhang = -room % stride if self.ceil_mode else 0
-            overhangs.append(overhang if room + overhang < before + size else 0)
+            is_kept = same(overhang, 0) or room + overhang < before + size
+            overhangs.append(overhang if is_kept else 0)
         return overhangs
 
     def view(self, builder: Builder, x: Node, fill: float) -> Node:
@@ -61,25 +65,34 @@ def average_pool(builder: Builder, x: Node, windows: Windows, count_padding: boo
     """The overhang of `ceil_mode` never counts towards the divisor."""
     rank = len(windows.kernel)
     sums = sum_pool(builder, builder.cast(x, accumulator_of(x.dtype)), windows)
-    counts = []
+    table: Table = 1
     for axis, (size, (before, after)) in enumerate(zip(x.shape[-rank:], windows.pads, strict=True)):
-        starts = np.arange(sums.shape[axis - rank]) * windows.strides[axis] - before
+        count, stride, kernel = sums.shape[axis - rank], windows.strides[axis], windows.kernel[axis]
         dilation = windows.dilations[axis] if windows.dilations else 1
-        elements = starts[:, None] + np.arange(windows.kernel[axis]) * dilation
-        low, high = (-before, size + after) if count_padding else (0, size)
-        counts.append(((low <= elements) & (elements < high)).sum(axis=1))
-    table = functools.reduce(np.multiply.outer, counts)
-    divisor = builder.constant(table.flat[0] if np.unique(table).size == 1 else table, sums.dtype)
+        low, high = (0, before + size + after) if count_padding else (before, before + size)
+        inside: Table = kernel
+        if not (same(low, 0) and at_most((count - 1) * stride + (kernel - 1) * dilation + 1, high)):
+            starts = tables.arange(builder, count, using=(low, high, kernel)) * stride
+            first, stop = ((edge + dilation - 1 - starts) // dilation for edge in (low, high))
+            inside = np.clip(stop, 0, kernel) - np.clip(first, 0, kernel)
+            inside = inside.reshape(count, *[1] * (rank - 1 - axis))
+        table = inside * table
+    if type(table) is np.ndarray:
+        is_even = np.unique(table).size == 1
+        if not is_even and not is_dynamic(*sums.shape[-rank:]):
+            table = np.broadcast_to(table, sums.shape[-rank:]).copy()
+        table = table.flat[0] if is_even else table
+    divisor = tables.as_node(builder, table, sums.dtype)
     return builder.cast(builder.elementwise("div", sums, divisor), x.dtype)
 
 
 def adaptive_pool(builder: Builder, x: Node, sizes: Sequence[int], op: str) -> Node:
     """`op` is "max" or "mean". Window i of o over n elements is floor(i·n/o) to ceil((i+1)·n/o)."""
     leading, space = x.shape[: -len(sizes)], x.shape[-len(sizes) :]
-    if len(space) != len(sizes) or min(*sizes, *space) < 1:
+    if len(space) != len(sizes) or any(n < 1 for n in (*sizes, *space)):
         raise ShapeError(f"An array of shape {x.shape} cannot be pooled to {tuple(sizes)}.")
     axes = range(len(leading) + 1, len(leading) + 2 * len(sizes), 2)
-    if all(n % o == 0 for n, o in zip(space, sizes, strict=True)):
+    if all(divides(o, n) for n, o in zip(space, sizes, strict=True)):
         split = [size for n, o in zip(space, sizes, strict=True) for size in (o, n // o)]
         elements = builder.reshape(x, [*leading, *split])
         return (
@@ -87,19 +100,25 @@ def adaptive_pool(builder: Builder, x: Node, sizes: Sequence[int], op: str) -> N
         )
 
     # Windows differ in length, so the shorter ones repeat their last element, with no weight.
-    elements, masks = builder.cast(x, accumulator_of(x.dtype)), []
+    elements, masks, lengths = builder.cast(x, accumulator_of(x.dtype)), [], []
     for axis, n, o in zip(axes, space, sizes, strict=True):
-        starts, ends = np.arange(o) * n // o, -(-np.arange(1, o + 1) * n // o)
-        positions = starts[:, None] + np.arange((ends - starts).max())
-        masks.append(positions < ends[:, None])
-        index = builder.constant(np.minimum(positions, ends[:, None] - 1), INT32)
+        steps = tables.arange(builder, o, using=[n])[:, None]
+        starts, ends = steps * n // o, ((steps + 1) * n + o - 1) // o
+        longest = (n + o - 1) // o + 1 if is_dynamic(n, o) else (ends - starts).max()
+        positions = starts + tables.arange(builder, longest)
+        masks.append(positions < ends)
+        lengths.append(ends - starts)
+        index = tables.as_node(builder, np.minimum(positions, ends - 1), INT32)
         elements = take(builder, elements, index, axis - 1)
     if op == "max":
         return builder.cast(builder.reduce("max", elements, axes), x.dtype)
-    inside = functools.reduce(np.multiply.outer, masks)
+    inside = tables.as_node(builder, functools.reduce(_outer, masks))
     zero = builder.constant(0, elements.dtype)
-    sums = builder.reduce(
-        "sum", builder.elementwise("where", builder.constant(inside), elements, zero), axes
-    )
-    counts = builder.constant(inside.sum(axis=tuple(range(1, inside.ndim, 2))), elements.dtype)
+    sums = builder.reduce("sum", builder.elementwise("where", inside, elements, zero), axes)
+    counts = tables.as_node(builder, functools.reduce(_outer, lengths).reshape(*sizes), sums.dtype)
     return builder.cast(builder.elementwise("div", sums, counts), x.dtype)
+
+
+def _outer(a: Table, b: Table) -> Table:
+    a = a.reshape(*a.shape, *[1] * len(b.shape))
+    return a & b if a.dtype == BOOL else a * b

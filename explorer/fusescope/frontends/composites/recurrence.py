@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from fusescope.errors import SizeNeededError
 from fusescope.frontends.composites import layers, movement
 from fusescope.frontends.composites.layers import apply
 from fusescope.ir.builder import Builder
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import is_dynamic
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,11 @@ def unrolled(
 
     `projected` is (time, batch, gates * hidden).
     """
+    if is_dynamic(steps := projected.shape[0]):
+        raise SizeNeededError(
+            f"A recurrent layer is unrolled, so it needs its number of steps, and `{steps}` is "
+            "given only at run time. Take the time axis out of dynamic=. The batch may stay."
+        )
     builder, history = cell.builder, []
     times = list(enumerate(movement.unstack(builder, projected, 0)))
     for time, given in times[::-1] if back else times:
@@ -88,7 +95,7 @@ def unrolled(
         if lengths is None:
             history.append(new[0])
         else:
-            running = apply(builder, "gt", builder.reshape(lengths, [-1, 1]), time)
+            running = apply(builder, "gt", builder.reshape(lengths, [lengths.size, 1]), time)
             zero = builder.constant(0, new[0].dtype)
             history.append(builder.elementwise("where", running, new[0], zero))
             pairs = zip(new, states, strict=True)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from fusescope.ir.builder import Builder, normal_axis
 from fusescope.ir.dtypes import accumulator_of
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import is_dynamic
 
 
 def mean(builder: Builder, x: Node, axes: Sequence[int], keepdims: bool = False) -> Node:
@@ -60,7 +61,11 @@ def _average(
 ) -> Node:
     count = math.prod(x.shape[normal_axis(axis, len(x.shape))] for axis in axes)
     total = builder.reduce("sum", x, axes, keepdims)
-    return builder.elementwise("div", total, builder.constant(max(count - correction, 0), x.dtype))
+    free = count - correction if correction else count
+    divisor = builder.constant(free if is_dynamic(free) else max(free, 0), x.dtype)
+    if is_dynamic(free) and correction:
+        divisor = builder.elementwise("maximum", divisor, builder.constant(0, x.dtype))
+    return builder.elementwise("div", total, divisor)
 
 
 def _wide_variance(
