@@ -14,6 +14,7 @@ from fusescope.errors import UnsupportedError
 from fusescope.frontends.composites.bits import bitcast
 from fusescope.ir.builder import Builder
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import same
 
 
 @dataclass(eq=False, slots=True)
@@ -58,7 +59,7 @@ class View:
         view = self
         for step in self.steps_to(builder, node):
             repeats = step.op == "window" or (
-                step.op == "broadcast" and step.size != view.node.size
+                step.op == "broadcast" and not same(step.size, view.node.size)
             )
             view = view.child(step, _REPEATS if repeats else "")
         return view
