@@ -62,7 +62,7 @@ class Op:
         return list(self.lowering.value(operand).ravel().tolist())
 
     def number(self, operand: Node) -> Any:
-        if operand.size != 1:
+        if any(size != 1 for size in operand.shape):
             raise ShapeError(f"An operand of shape {operand.shape} should be a single number.")
         return self.numbers(operand)[0]
 

@@ -9,6 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from fusescope.errors import UnsupportedError
 from fusescope.ir.dtypes import CTYPES, Array, DType
+from fusescope.ir.sizes import is_dynamic
 
 DTYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in CTYPES}
 _TYPE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
@@ -24,7 +25,8 @@ def dtype_of(code: int) -> DType:
 
 
 def type_of(shape: tuple[int, ...], dtype: DType) -> onnx.TypeProto:
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), shape)
+    sizes = [str(size) if is_dynamic(size) else size for size in shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), sizes)
 
 
 def array_of(tensor: TensorProto, model_path: Path | None = None) -> Array:

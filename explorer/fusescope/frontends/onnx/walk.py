@@ -68,7 +68,7 @@ def lower(contents: Contents, lowering: Lowering) -> list[Node]:
     for position, node in enumerate(graph.node):
         with lowering.at(position):
             for name, value in _visit(scope, node).items():
-                if isinstance(value, Node):
+                if isinstance(value, Node) and value.op != "size":
                     lowering.label(value, _short(name))
     results = scope.results(output.name for output in graph.output)
     nodes = [each for each in results if isinstance(each, Node)]
@@ -106,7 +106,7 @@ def _visit(scope: Scope, node: NodeProto) -> dict[str, Value]:
                 "for inference."
             )
         if name and (value := results[k]) is not None:
-            outputs[name] = value
+            outputs[name] = scope.lowering.folded(value) if isinstance(value, Node) else value
     scope.values.update(outputs)
     return outputs
 

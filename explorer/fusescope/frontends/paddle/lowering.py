@@ -157,7 +157,7 @@ class _Walk:
             return
         if isinstance(result, Bounded):
             self.counts[result.rows.name], result = result.count, result.rows
-        nodes = result if isinstance(result, list) else [result]
+        nodes = [*map(self.lowering.folded, result if isinstance(result, list) else [result])]
         if len(names) == 1:
             self.values[names[0]] = [self.as_declared(names[0], node) for node in nodes]
         elif names:

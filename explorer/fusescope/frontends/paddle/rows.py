@@ -7,7 +7,7 @@ of the graph, and an `int` or a `list[int]` is computed at import.
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,12 +17,15 @@ from fusescope.frontends.models import Bounded, Lowering
 from fusescope.frontends.paddle.description import Op, dtype_named
 from fusescope.ir.dtypes import Array, DType
 from fusescope.ir.graph import MAX_OPS, Node
+from fusescope.ir.sizes import are_equal, typical
 
 Result = Node | list[Node] | Bounded | None
 """None stands for a side result that is not computed."""
 Rule = Callable[..., Result | tuple[Result, ...]]
 Evaluate = Callable[[Node], Array]
 """A parameter of this type gets a function that computes a node's value at import."""
+Vector = Callable[[Sequence[int], DType], Node]
+"""One of this type gets a function that makes a node of sizes, which may be run-time ones."""
 
 RESULT_SLOTS = ("Out", "Output", "OutputBox", "Result", "Y", "YS", "Z")
 NO_DTYPE = (-1, "Undefined", "Undefined(ALL_DTYPE)", "undefined")
@@ -91,10 +94,12 @@ class Row:
                     f"Its operand {name if isinstance(slot, int) else slot} is not supported. "
                     "Export the model without it."
                 )
-        arguments = {}
+        arguments: dict[str, Any] = {}
         for name, parameter in self.parameters.items():
             if parameter.annotation == Evaluate:
                 arguments[name] = lowering.value
+            elif parameter.annotation == Vector:
+                arguments[name] = lowering.numbers
             elif name in given and name != variadic:
                 arguments[name] = _converted(lowering, name, parameter.annotation, given[name])
             elif parameter.default is parameter.empty and name != variadic:
@@ -111,11 +116,11 @@ def _converted(lowering: Lowering, name: str, annotation: Any, value: Any) -> An
     if is_operand and len(items) == 1 and annotation in (Node, Node | None):
         return items[0]
     if annotation == Node | float:
-        if is_operand and items[0].size == 1 and not items[0].is_literal:
+        if is_operand and are_equal(items[0].size, 1) and not items[0].is_literal:
             return lowering.builder.reshape(items[0], ())
         annotation = float
     if is_operand and annotation in _SETTINGS:
-        if sum(node.size for node in items) > MAX_OPS:
+        if sum(typical(node.size) for node in items) > MAX_OPS:
             raise LimitError(f"Its {name} has more than {MAX_OPS:,} entries, which is the limit.")
         items = [number for node in items for number in lowering.value(node).ravel().tolist()]
     kinds, is_list = _SETTINGS.get(annotation, ((), False))

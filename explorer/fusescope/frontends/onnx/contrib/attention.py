@@ -14,6 +14,7 @@ from fusescope.frontends.onnx.contrib.forms import unsupported
 from fusescope.frontends.onnx.op import Op, Rule
 from fusescope.ir.dtypes import FLOAT32, INT64
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import are_equal, at_most, maximum, same
 
 
 def _padding(op: Op, mask: Node | None, batch: int, keys: int, fill: float) -> Node | None:
@@ -21,13 +22,13 @@ def _padding(op: Op, mask: Node | None, batch: int, keys: int, fill: float) -> N
     if mask is None:
         return None
     builder = op.builder
-    if mask.shape in ((batch,), (2 * batch,)):
+    if any(are_equal(mask.shape, (n * batch,)) for n in (1, 2)):
         end, *starts = movement.unstack(builder, builder.reshape(mask, [-1, batch, 1, 1, 1]), 0)
         kept = op.apply("lt", builder.iota(keys), end)
         for start in starts:
             kept = op.apply("and", kept, op.apply("ge", builder.iota(keys), start))
     elif len(mask.shape) in (2, 3):
-        kept = op.apply("gt", builder.reshape(mask, [mask.shape[0], 1, -1, mask.shape[-1]]), 0)
+        kept = op.apply("gt", movement.expand_dims(builder, mask, [1, 2][: 4 - len(mask.shape)]), 0)
     else:
         raise unsupported(f"mask of shape {mask.shape}")
     return op.where(kept, builder.constant(0, FLOAT32), fill)
@@ -60,7 +61,9 @@ def _multi_head(
         pairs = zip(parts, own, strict=True)
         parts = [x if len(x.shape) == 4 else op.apply("add", x, each) for x, each in pairs]
     query, key, value = (split_heads(builder, x, num_heads) for x in parts)
-    is_causal = unidirectional and query.shape[2] > 1
+    is_causal = unidirectional and not at_most(query.shape[2], 1)
+    if is_causal and not same(key.shape[2], query.shape[2]):
+        is_causal = query.shape[2] > 1
     if (is_causal and key.shape[2] != query.shape[2]) or (past_key and len(parts[1].shape) == 4):
         raise unsupported("cross attention with a past or a causal mask")
     past = past_key.shape[2] if past_key else 0
@@ -124,7 +127,9 @@ def _rotated(op: Op, x: Node, positions: Node, cos: Node, sin: Node, interleaved
     first = op.apply("sub", op.apply("mul", a, cos), op.apply("mul", b, sin))
     second = op.apply("add", op.apply("mul", b, cos), op.apply("mul", a, sin))
     turned = builder.reshape(movement.stack(builder, [first, second], axis), turning.shape)
-    return builder.cast(builder.concat([turned, rest], -1) if rest.size else turned, x.dtype)
+    return builder.cast(
+        builder.concat([turned, rest], -1) if not same(rest.size, 0) else turned, x.dtype
+    )
 
 
 def _rotary_embedding(
@@ -149,7 +154,7 @@ def _rotary_embedding(
     heads = split_heads(builder, x, num_heads or x.shape[-1] // (2 * cos.shape[-1]))
     if not rotary_embedding_dim and heads.shape[-1] != 2 * cos.shape[-1]:
         raise ShapeError(f"Tables of shape {cos.shape} do not fit the heads {heads.shape}.")
-    if positions.size == 1 and len(positions.shape) < 2:
+    if len(positions.shape) < 2 and are_equal(positions.size, 1):
         positions = op.apply("add", builder.iota(heads.shape[2]), positions)
     positions = builder.reshape(positions, [-1, 1, heads.shape[2]])
     result = _rotated(op, heads, positions, cos, sin, interleaved)
@@ -220,7 +225,7 @@ def _grouped(
         query, key = (
             _rotated(op, x, positions, cos, sin, rotary_interleaved) for x in (query, key)
         )
-    size = max(total, past_key.shape[2] if past_key else 0)
+    size = maximum(total, past_key.shape[2] if past_key else 0)
     present = [_cached(op, *pair, start, size) for pair in ((past_key, key), (past_value, value))]
     if start:
         key, value = (movement.slice_axis(builder, x, 2, slice(total)) for x in present)

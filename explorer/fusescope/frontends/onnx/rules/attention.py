@@ -9,8 +9,10 @@ from onnx import AttributeProto, TensorProto
 from fusescope.errors import ShapeError
 from fusescope.frontends.composites.attention import attention, merge_heads, split_heads
 from fusescope.frontends.onnx.op import Op, Rule
+from fusescope.ir.builder import OPEN_END
 from fusescope.ir.dtypes import BOOL
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import is_dynamic, same
 
 
 def needs_body(outputs: Sequence[str], attributes: Mapping[str, AttributeProto]) -> bool:
@@ -60,13 +62,14 @@ def _position_tests(op: Op, queries: int, keys: int, past: int, lengths: Node | 
         lengths = op.builder.reshape(lengths, [-1, 1, 1, 1])
         rows = op.apply("add", rows, op.apply("sub", lengths, queries))
         tests.append(op.apply("lt", columns, lengths))
-    elif past:
+    elif not same(past, 0):
         rows = op.apply("add", rows, past)
     before, after = (op.attributes.get(f"{side}_window_size", -1) for side in ("left", "right"))
     if op["is_causal"]:
         tests.append(op.apply("le", columns, rows))
     elif after >= 0:
-        tests.append(op.apply("le", columns, op.apply("add", rows, min(after, keys + queries))))
+        reach = min(after, OPEN_END if is_dynamic(keys, queries) else keys + queries)
+        tests.append(op.apply("le", columns, op.apply("add", rows, reach)))
     if before >= 0:
         tests.append(op.apply("ge", columns, op.apply("sub", rows, before)))
     return tests

@@ -6,13 +6,14 @@ A graph attribute is a function here, from the values of its inputs to those of 
 import itertools
 from collections.abc import Sequence
 
-from fusescope.errors import ShapeError, UnsupportedError
+from fusescope.errors import ShapeError, SizeNeededError, UnsupportedError
 from fusescope.frontends.composites import movement
 from fusescope.frontends.models import LARGEST_FIXED
 from fusescope.frontends.onnx.op import Op, Rule, Value, tensor
 from fusescope.ir.builder import normal_axis
 from fusescope.ir.dtypes import INT64
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import is_dynamic
 
 
 def _holds(op: Op, condition: Value) -> bool:
@@ -20,6 +21,8 @@ def _holds(op: Op, condition: Value) -> bool:
     node = tensor(condition)
     try:
         return bool(op.number(node))
+    except SizeNeededError:
+        raise
     except UnsupportedError:
         raise UnsupportedError(
             f"Its condition depends on a kernel's result or on an input of more than "
@@ -40,7 +43,11 @@ def _loop(
     builder, states, rounds = op.builder, list(starts), []
     true = builder.constant(True)
     condition = go_on or true
-    for trip in itertools.count() if trips is None else range(op.number(trips)):
+    if is_dynamic(count := None if trips is None else op.number(trips)):
+        raise SizeNeededError(
+            f"A loop is unrolled, and its `{count}` trips are counted only at run time."
+        )
+    for trip in itertools.count() if count is None else range(count):
         if go_on is not None and not _holds(op, condition):
             break
         condition, *results = op["body"](builder.constant(trip, INT64), condition, *states)

@@ -2,6 +2,7 @@
 
 from fusescope.errors import ShapeError
 from fusescope.frontends.composites import indexing, movement
+from fusescope.frontends.models import formulas
 from fusescope.frontends.onnx.op import Op, Rule
 from fusescope.ir.builder import normal_axis
 from fusescope.ir.dtypes import INT64
@@ -37,7 +38,7 @@ def _update_cache(op: Op, cache: Node, update: Node, starts: Node | None = None)
     axis = op.axis(cache)
     index = op.positions(update.shape, axis)
     if starts is not None:
-        per_batch = op.builder.reshape(starts, [-1, *[1] * (len(cache.shape) - 1)])
+        per_batch = op.builder.reshape(starts, [starts.size, *[1] * (len(cache.shape) - 1)])
         index = op.apply("add", index, per_batch)
     if op.choose("mode", {"linear": False, "circular": True}):
         index = op.apply("mod", index, cache.shape[axis])
@@ -45,7 +46,7 @@ def _update_cache(op: Op, cache: Node, update: Node, starts: Node | None = None)
 
 
 def _one_hot(op: Op, indices: Node, depth: Node, values: Node) -> Node:
-    builder, count = op.builder, int(op.number(depth))
+    builder, count = op.builder, formulas.truncated(op.number(depth))
     index = movement.expand_dims(builder, builder.cast(indices, INT64), [op["axis"]])
     if op.version >= 11:
         index = op.where(op.apply("lt", index, 0), op.apply("add", index, count), index)
@@ -57,7 +58,8 @@ def _one_hot(op: Op, indices: Node, depth: Node, values: Node) -> Node:
 
 def _reverse_sequences(op: Op, x: Node, lengths: Node) -> Node:
     rank, time, batch = len(x.shape), op["time_axis"], op["batch_axis"]
-    per_batch = op.builder.reshape(lengths, [-1, *[1] * (rank - 1 - normal_axis(batch, rank))])
+    ones = [1] * (rank - 1 - normal_axis(batch, rank))
+    per_batch = op.builder.reshape(lengths, [lengths.size, *ones])
     step = op.positions(x.shape, time)
     mirrored = op.apply("sub", op.apply("sub", op.builder.cast(per_batch, INT64), 1), step)
     index = op.builder.broadcast(op.where(op.apply("ge", mirrored, 0), mirrored, step), x.shape)

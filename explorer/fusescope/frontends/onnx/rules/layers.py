@@ -12,6 +12,7 @@ from fusescope.frontends.onnx.tensors import dtype_of
 from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import FLOAT64, is_float
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import same
 
 
 def _gemm(op: Op, a: Node, b: Node, c: Node | None = None) -> Node:
@@ -45,10 +46,10 @@ def _along_axis(composite: Callable[[Builder, Node, Sequence[int]], Node]) -> Ru
 def _log_softmax(builder: Builder, x: Node, axes: Sequence[int]) -> Node:
     """The largest term is 1 and stays out of the sum, so a log-probability near 0 keeps its
     digits, as ONNX requires."""
-    if x.size == 0:
+    if same(x.size, 0):
         return x
     apply, wide = functools.partial(layers.apply, builder), layers.widen(builder, x)
-    shifted = apply("sub", wide, builder.reduce("max", wide, axes, keepdims=True))
+    shifted = apply("sub", wide, builder.reduce("max", wide, axes, True, may_be_empty=True))
     is_largest = apply("eq", shifted, 0)
     zero = builder.constant(0, wide.dtype)
     terms = builder.elementwise("where", is_largest, zero, apply("exp", shifted))

@@ -9,6 +9,7 @@ from fusescope.frontends.onnx.rules.windows import convolve
 from fusescope.frontends.onnx.tensors import dtype_of
 from fusescope.ir.dtypes import FLOAT32, INT32, DType, is_integer
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import are_equal
 
 
 def _spread(op: Op, values: Node, x: Node, axis: int) -> Node:
@@ -16,7 +17,7 @@ def _spread(op: Op, values: Node, x: Node, axis: int) -> Node:
     if block := op["block_size"]:
         repeated = movement.repeat(op.builder, values, axis, block)
         return movement.slice_axis(op.builder, repeated, axis, slice(x.shape[axis]))
-    if values.size == 1:
+    if are_equal(values.size, 1):
         return op.builder.reshape(values, ())
     if len(values.shape) > 1:
         return values

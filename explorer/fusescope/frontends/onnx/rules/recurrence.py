@@ -6,6 +6,7 @@ from fusescope.errors import ShapeError, UnsupportedError
 from fusescope.frontends.composites import movement, recurrence
 from fusescope.frontends.onnx.op import Op, Rule
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import same
 
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 _ACTIVATIONS = ("sigmoid", "tanh", "relu")
@@ -28,7 +29,7 @@ def _layer(step: recurrence.Step, state_count: int, activations: Sequence[str]) 
         if op["layout"]:
             x = movement.swap_axes(builder, x, 0, 1)
             starts = [each and movement.swap_axes(builder, each, 0, 1) for each in starts]
-        if len(x.shape) != 3 or x.shape[0] == 0 or weights.shape[0] != len(directions):
+        if len(x.shape) != 3 or same(x.shape[0], 0) or weights.shape[0] != len(directions):
             raise ShapeError(f"The input {x.shape} and the weights {weights.shape} do not fit.")
         zeros = builder.full([x.shape[1], recurrent.shape[-1]], 0, x.dtype)
 

@@ -1,5 +1,6 @@
 """Reductions, running totals and rankings."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from fusescope.frontends.composites import movement, sorting, statistics
@@ -11,16 +12,17 @@ from fusescope.ir.builder import normal_axis
 from fusescope.ir.dtypes import FLOAT64, is_float
 from fusescope.ir.graph import Node
 from fusescope.ir.ops import COMBINERS
+from fusescope.ir.sizes import same
 
 Reduction = Callable[[Op, Node, Sequence[int]], Node]
 """It keeps the reduced axes, and may give a wider dtype."""
 
 
 def _total(op: Op, x: Node, axes: Sequence[int], name: str = "sum") -> Node:
-    if any(x.shape[axis] == 0 for axis in axes):
+    if any(same(x.shape[axis], 0) for axis in axes):
         shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
         return op.builder.full(shape, COMBINERS[name].identity(x.dtype), x.dtype)
-    return op.builder.reduce(name, x, axes, keepdims=True) if axes else x
+    return op.builder.reduce(name, x, axes, keepdims=True, may_be_empty=True) if axes else x
 
 
 def _real(op: Op, x: Node) -> Node:
@@ -30,8 +32,8 @@ def _real(op: Op, x: Node) -> Node:
 def _mean(op: Op, x: Node, axes: Sequence[int]) -> Node:
     if is_float(x.dtype):
         return statistics.mean(op.builder, x, axes, keepdims=True) if axes else x
-    total = _total(op, x, axes)
-    return divide(op, total, op.builder.constant(x.size // max(total.size, 1), x.dtype))
+    total, count = _total(op, x, axes), math.prod(x.shape[axis] for axis in axes)
+    return divide(op, total, op.builder.constant(0 if same(total.size, 0) else count, x.dtype))
 
 
 def _squares(op: Op, x: Node, axes: Sequence[int]) -> Node:
@@ -91,7 +93,7 @@ def _running(name: str, start: int) -> Rule:
 
 def _top(op: Op, x: Node, k: Node | None = None) -> list[Node]:
     count = op["k"] if k is None else op.number(k)
-    return sorting.ranked(op.builder, x, op.axis(x), op["largest"] != 0, range(count))
+    return sorting.ranked(op.builder, x, op.axis(x), op["largest"] != 0, slice(0, count))
 
 
 RULES: dict[str, Rule] = {name: _reduce(reduction) for name, reduction in REDUCTIONS.items()} | {

@@ -7,6 +7,7 @@ from fusescope.frontends.composites import movement
 from fusescope.frontends.onnx.op import Op, Rule, Tensors, Value, tensor
 from fusescope.ir.dtypes import INT64, describe
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import same
 
 
 def _position(op: Op, sequence: Tensors, position: Node | None, places: int) -> int:
@@ -40,12 +41,12 @@ def _split(op: Op, x: Node, split: Node | None = None) -> Tensors:
     """
     axis, is_list = op.axis(x), split is not None and bool(split.shape)
     size, sizes = x.shape[axis], [1] if split is None else op.numbers(split)
-    if not is_list and sizes == [1] and not op["keepdims"]:
+    if not is_list and same(sizes[0], 1) and not op["keepdims"]:
         return Tensors(tuple(movement.unstack(op.builder, x, axis)))
     if not is_list and (each := sizes[0]) > 0:
         movement.check_part_count(size // each)
         sizes = [min(each, size - start) for start in range(0, size, each)]
-    if sum(sizes) != size or min(sizes, default=0) < 0:
+    if sum(sizes) != size or any(n < 0 for n in sizes):
         raise ShapeError(
             f"Axis {axis} of {describe(x.shape, x.dtype)} does not split into the sizes {sizes}."
         )

@@ -7,11 +7,13 @@ import numpy as np
 
 from fusescope.errors import ShapeError, UnsupportedError
 from fusescope.frontends.composites import movement
+from fusescope.frontends.models import formulas
 from fusescope.frontends.onnx.op import Op, Rule
 from fusescope.frontends.onnx.tensors import dtype_of
-from fusescope.ir.builder import broadcast_shapes, normal_axis
+from fusescope.ir.builder import broadcast_shapes
 from fusescope.ir.dtypes import FLOAT32, INT64, accumulator_of, describe, is_float
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import is_dynamic, maximum, same
 
 _CONSTANTS = {
     "value": None,
@@ -36,22 +38,30 @@ def _constant_of_shape(op: Op, shape: Node) -> Node:
 
 def _range(op: Op, start: Node, limit: Node, delta: Node) -> Node:
     first, last, step = map(op.number, (start, limit, delta))
-    if step == 0 or not all(map(math.isfinite, (first, last, step))):
+    if step == 0 or not all(is_dynamic(x) or math.isfinite(x) for x in (first, last, step)):
         raise ShapeError(f"There is no range from {first} to {last} in steps of {step}.")
     dtype = accumulator_of(start.dtype)
-    if is_float(dtype):
+    if is_dynamic(first, last, step):
+        count = formulas.range_length(first, last, step)
+    elif is_float(dtype):
         count = math.ceil((dtype.type(last) - dtype.type(first)) / dtype.type(step))
     else:
         count = -((first - last) // step)
-    values = op.builder.iota(max(count, 0), dtype)
-    values = values if step == 1 else op.apply("mul", values, step)
-    return op.builder.cast(values if first == 0 else op.apply("add", values, first), start.dtype)
+    values = op.builder.iota(maximum(count, 0), dtype)
+    values = values if same(step, 1) else op.apply("mul", values, step)
+    values = values if same(first, 0) else op.apply("add", values, first)
+    return op.builder.cast(values, start.dtype)
 
 
 def _nonzero(op: Op, x: Node) -> Node:
     """Exporters for opset 9, which has no Range, spell one as the nonzeros of an array of ones."""
     if op.lowering.depends_on_inputs(x):
         raise UnsupportedError("Its size depends on an input's values. Use Where with a mask.")
+    source = x
+    while source.op in ("broadcast", "cast", "reshape") and source.inputs:
+        source = op.builder.nodes[source.inputs[0]]
+    if len(x.shape) == 1 and is_dynamic(x.size) and source.is_literal and op.number(source) == 1:
+        return op.builder.reshape(op.builder.iota(x.size), [1, x.size])
     return op.builder.constant(np.argwhere(op.lowering.value(x)).T.copy(), INT64)
 
 
@@ -72,11 +82,9 @@ def _triangle(op: Op, x: Node, k: Node | None = None) -> Node:
 
 def _reshape(op: Op, x: Node, shape: Node) -> Node:
     sizes = op.numbers(shape)
-    if not op["allowzero"]:
-        sizes = [
-            x.shape[normal_axis(k, len(x.shape))] if n == 0 else n for k, n in enumerate(sizes)
-        ]
-    return op.builder.reshape(x, sizes)
+    return op.builder.reshape(
+        x, sizes if op["allowzero"] else formulas.copying_zeros(sizes, x.shape)
+    )
 
 
 def flatten(op: Op, x: Node) -> Node:
@@ -86,8 +94,9 @@ def flatten(op: Op, x: Node) -> Node:
 
 def _squeeze(op: Op, x: Node, axes: Node | None = None) -> Node:
     named = op.setting("axes", axes)
-    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    return movement.squeeze(op.builder, x, ones if named is None else named)
+    if named is None:
+        named = [axis for axis, size in enumerate(x.shape) if size == 1]
+    return movement.squeeze(op.builder, x, named)
 
 
 def _unsqueeze(op: Op, x: Node, axes: Node | None = None) -> Node:
@@ -101,11 +110,11 @@ def _expand(op: Op, x: Node, shape: Node) -> Node:
 def _split(op: Op, x: Node, split: Node | None = None) -> list[Node]:
     size, sizes = x.shape[op.axis(x)], op.setting("split", split)
     if not sizes:
-        each = -(-size // op.outputs) if op.version >= 18 else size // op.outputs
+        each = (size + (op.outputs - 1) * (op.version >= 18)) // op.outputs
         sizes = [each] * op.outputs
         if op.version >= 18:
             sizes[-1] = size - each * (op.outputs - 1)
-    if sum(sizes) != size or min(sizes) < 0 or len(sizes) != op.outputs:
+    if sum(sizes) != size or any(n < 0 for n in sizes) or len(sizes) != op.outputs:
         raise ShapeError(
             f"Axis {op['axis']} of {describe(x.shape, x.dtype)} does not split into "
             f"{op.outputs} parts of the sizes {sizes}."
@@ -129,7 +138,9 @@ def _slice(
         named, firsts, op.setting("ends", ends), strides, strict=True
     ):
         # Unlike Python, ONNX moves a start that lies before the array onto its first element.
-        slices[axis] = slice(max(first, -x.shape[axis]), end, step)
+        if step < 0 and first < -1:
+            first = maximum(first, -x.shape[axis])
+        slices[axis] = slice(first, end, step)
     return op.builder.slice(x, slices)
 
 
@@ -142,8 +153,8 @@ def _pad(
         raise ShapeError(f"The pads {amounts} are not a start and an end for {len(named)} axes.")
     pairs = {axis: (amounts[k], amounts[k + len(named)]) for k, axis in enumerate(named)}
     widths = [pairs.get(axis, (0, 0)) for axis in range(rank)]
-    crops = [slice(max(-before, 0), min(after, 0) or None) for before, after in widths]
-    grown = [(max(before, 0), max(after, 0)) for before, after in widths]
+    crops = [slice(maximum(-before, 0), None if after >= 0 else after) for before, after in widths]
+    grown = [(maximum(before, 0), maximum(after, 0)) for before, after in widths]
     if op["mode"] != "constant":
         return movement.pad_from_inside(builder, builder.slice(x, crops), grown, op["mode"])
     fill = value if value and value.size else builder.constant(op["value"] or 0, x.dtype)
@@ -190,7 +201,7 @@ RULES: dict[str, Rule] = {
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,
-    "Shape": lambda op, x: op.builder.constant(x.shape[op["start"] : op["end"]], INT64),
+    "Shape": lambda op, x: op.lowering.numbers(x.shape[op["start"] : op["end"]], INT64),
     "Size": lambda op, x: op.builder.constant(x.size, INT64),
     "Slice": _slice,
     "SpaceToDepth": _space_to_depth,

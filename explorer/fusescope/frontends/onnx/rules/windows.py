@@ -9,6 +9,7 @@ from fusescope.frontends.composites.layers import widen
 from fusescope.frontends.onnx.op import Op, Rule
 from fusescope.ir.dtypes import is_float
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import maximum
 
 _ODD_CELL_LAST = {"NOTSET": None, "VALID": None, "SAME_UPPER": True, "SAME_LOWER": False}
 
@@ -46,7 +47,7 @@ def _convolve_transposed(op: Op, x: Node, weight: Node, bias: Node | None = None
         wanted = [size * stride for size, stride in zip(space, at.strides, strict=True)]
     for k, target in enumerate((wanted or [])[-len(space) :]):
         full = at.strides[k] * (space[k] - 1) + extra[k] + (at.kernel[k] - 1) * dilations[k] + 1
-        excess = max(full - target, 0)
+        excess = maximum(full - target, 0)
         before = excess // 2 if op["auto_pad"] == "SAME_UPPER" else excess - excess // 2
         pads[k] = before, full - target - before
     return convolution.transposed_convolution(
@@ -88,7 +89,7 @@ def _max_unpool(op: Op, x: Node, indices: Node, output_shape: Node | None = None
 
 def _average_pool(op: Op, x: Node) -> Node:
     at = _windows(op, x, op["kernel_shape"])
-    if op["count_include_pad"] and any(at.overhangs(x.shape[2:])):
+    if op["count_include_pad"] and any(n > 0 for n in at.overhangs(x.shape[2:])):
         raise UnsupportedError(
             "With ceil_mode its last window overhangs the padding, and ONNX and PyTorch disagree "
             "on whether count_include_pad counts the overhang. Use explicit pads instead."

@@ -6,9 +6,10 @@ from fusescope.errors import UnsupportedError
 from fusescope.frontends.composites import indexing, movement
 from fusescope.frontends.paddle.rows import Rule
 from fusescope.frontends.paddle.rules.movement import selected
-from fusescope.ir.builder import Builder
+from fusescope.ir.builder import Builder, elements_of
 from fusescope.ir.dtypes import BOOL
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import same
 
 
 def set_value(open_end: int | None) -> Rule:
@@ -43,8 +44,8 @@ def _assigned(
 ) -> Node:
     """The value broadcasts to the slice as it was indexed: without the axes that an integer picks
     from, and with those that None adds."""
-    sizes = [len(range(size)[part]) for size, part in zip(x.shape, parts, strict=True)]
-    if 0 in sizes:
+    sizes = [elements_of(part, size)[2] for size, part in zip(x.shape, parts, strict=True)]
+    if any(same(size, 0) for size in sizes):
         return x
     indexed: list[int] = []
     for axis, size in enumerate(sizes):
@@ -67,7 +68,7 @@ def index_put(
 def _put_where(builder: Builder, x: Node, masks: list[Node], value: Node, adds: bool) -> Node:
     mask, *others = masks
     rest = list(x.shape[len(mask.shape) :])
-    is_one_for_all = set(value.shape[: max(len(value.shape) - len(rest), 0)]) <= {1}
+    is_one_for_all = all(n == 1 for n in value.shape[: max(len(value.shape) - len(rest), 0)])
     if others or not is_one_for_all or mask.shape != x.shape[: len(mask.shape)]:
         raise UnsupportedError(
             "A mask must be its only index, fit the leading axes, and give all its places one "

@@ -28,7 +28,7 @@ def unary(op: str) -> Rule:
 def binary(op: str) -> Rule:
     def rule(builder: Builder, x: Node, y: Node, *, axis: int = -1) -> Node:
         x, y = aligned(builder, x, y, axis)
-        if op == "pow" and y.size == 1:
+        if op == "pow" and y.dtype != x.dtype and y.size == 1:
             y = builder.cast(y, x.dtype)
         if op == "div" and not is_float(x.dtype):  # towards zero, as in C++
             multiple = builder.elementwise("sub", x, builder.elementwise("fmod", x, y))

@@ -1,20 +1,30 @@
 """Convolution, pooling and resizing, on images and volumes in either layout."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from fusescope.errors import LimitError, ShapeError, UnsupportedError
-from fusescope.frontends.composites import convolution, grids, layers, pooling, resizing
+from fusescope.frontends.composites import (
+    convolution,
+    grids,
+    layers,
+    movement,
+    pooling,
+    resizing,
+    tables,
+)
 from fusescope.frontends.composites.convolution import Pads
+from fusescope.frontends.composites.tables import Table
+from fusescope.frontends.models import formulas
 from fusescope.frontends.paddle.rows import Rule
 from fusescope.frontends.paddle.rules.elementwise import relu
 from fusescope.frontends.paddle.rules.movement import as_format, channels_first
 from fusescope.ir.builder import Builder
-from fusescope.ir.dtypes import Array
+from fusescope.ir.dtypes import FLOAT32
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import is_dynamic, same
 
 LARGEST_TABLE = 1 << 24
 """The most elements in a table that is computed at import, such as each window's divisor."""
@@ -22,7 +32,8 @@ ONES = [1, 1]
 
 
 def check_table(sizes: Sequence[int], noun: str) -> None:
-    if math.prod(max(size, 1) for size in sizes) > LARGEST_TABLE:
+    """Along an axis of a run-time size, the kernels compute it instead."""
+    if math.prod(max(size, 1) for size in sizes if not is_dynamic(size)) > LARGEST_TABLE:
         raise LimitError(
             f"Its {noun} of {' by '.join(map(str, sizes))} is past the limit of "
             f"{LARGEST_TABLE:,} elements. Use a smaller image."
@@ -172,16 +183,17 @@ def pool(
 
 
 def _average_pool(builder: Builder, x: Node, windows: pooling.Windows, exclusive: bool) -> Node:
-    if exclusive or all(before == after for before, after in windows.pads):
+    if exclusive or all(same(before, after) for before, after in windows.pads):
         return pooling.average_pool(builder, x, windows, count_padding=not exclusive)
     # Paddle counts the elements of a window as if the padding after an axis were that before it.
     totals = pooling.sum_pool(builder, layers.widen(builder, x), windows)
     axes = zip(x.shape[2:], totals.shape[2:], windows.pads, strict=True)
-    counts = [
-        np.minimum(windows.kernel[k], size + 2 * before - windows.strides[k] * np.arange(count))
-        for k, (size, count, (before, _)) in enumerate(axes)
-    ]
-    divisors = builder.constant(functools.reduce(np.multiply.outer, counts), totals.dtype)
+    counts: Table = 1
+    for k, (size, count, (before, _)) in enumerate(axes):
+        starts = tables.arange(builder, count, using=[size, before]) * windows.strides[k]
+        inside = np.minimum(-starts + (size + 2 * before), windows.kernel[k])
+        counts = inside.reshape(count, *[1] * (len(windows.pads) - 1 - k)) * counts
+    divisors = tables.as_node(builder, counts, totals.dtype)
     return builder.cast(builder.elementwise("div", totals, divisors), x.dtype)
 
 
@@ -206,17 +218,24 @@ def interpolate(method: str, steps_by_scale: bool = True) -> Rule:
         factors = [each for each in (2 * (scale or []))[:2] if each > 0]
         scaled = [_scaled(n, factor) for n, factor in zip(space, factors, strict=False)]
         sizes = size_tensor or out_size or scaled or [out_h, out_w]
-        if min(*sizes, *space) < 1:
+        if any(n < 1 for n in (*space, *sizes)):
             raise ShapeError(f"An image of {space} cannot be resized to {sizes}.")
         check_table(sizes, "result")
-        if sizes == space:
+        by_scale = steps_by_scale and factors and not size_tensor
+        # Paddle copies an image that keeps its size, which shows only if a scale would move it.
+        may_show = by_scale and (out_size or all(1 <= factor < 2 for factor in factors))
+        if same(sizes, space) or (may_show and sizes == space):
             return as_format(builder, x, data_format)
         samples = {}
         for axis, (n, o) in enumerate(zip(space, sizes, strict=True)):
-            by_scale = steps_by_scale and factors and not size_tensor
-            step = np.float32(1 / factors[axis] if by_scale else n / o)
+            step = 1 / factors[axis] if by_scale else n / o
             half_pixel = method == "bilinear" and align_mode == 0
-            samples[axis + 2] = _samples(n, o, step, align_corners, half_pixel)
+            is_open = is_dynamic(n) and method != "bilinear" and not align_corners
+            counts = [k for k in (1, 2, 4, 8) if is_open and same(o, n * k)]
+            if counts and (not by_scale or step * counts[0] == 1):  # float32 holds these steps
+                x = movement.repeat(builder, x, axis + 2, counts[0])
+            else:
+                samples[axis + 2] = _samples(builder, n, o, step, align_corners, half_pixel)
         if method == "bilinear":
             return as_format(builder, resizing.linear(builder, x, samples), data_format)
         for axis, where in samples.items():
@@ -228,23 +247,32 @@ def interpolate(method: str, steps_by_scale: bool = True) -> Rule:
 
 def _scaled(size: int, factor: float) -> int:
     """Paddle multiplies in the precision that it saved the factor in: float64 from 3.3 on."""
+    if is_dynamic(size, factor):
+        return formulas.floor(size * factor)
     single = np.float32(factor)
     return int(size * (single if float(single) == factor else factor))
 
 
-def _samples(size: int, count: int, step: np.float32, corners: bool, half_pixel: bool) -> Array:
+def _samples(
+    builder: Builder, size: int, count: int, step: float, corners: bool, half_pixel: bool
+) -> Table:
     """In float32 as in Paddle, because the rounding decides which neighbour is the nearest."""
-    elements = np.arange(count, dtype=np.float32)
-    if corners or count == 1:  # a lone sample lies on the first element in every mode
-        return elements * (np.float32(size - 1) / np.float32(max(count - 1, 1)))
-    return (elements + 0.5) * step - 0.5 if half_pixel else elements * step
+    elements = tables.arange(builder, count, FLOAT32, using=[size, step])
+    if corners:
+        return elements * ((0 * elements + (size - 1)) / np.maximum(0 * elements + (count - 1), 1))
+    if not half_pixel:
+        return elements * step
+    # A lone sample lies on the first element in every mode.
+    return np.where(0 * elements + count > 1, (elements + 0.5) * step - 0.5, 0)
 
 
 def resize_bilinear(builder: Builder, x: Node, *, out_h: int, out_w: int) -> Node:
     _, _, height, width = x.shape
     check_table([out_h, out_w], "result")
-    rows = resizing.positions("asymmetric", height, out_h)
-    return resizing.linear(builder, x, {2: rows, 3: resizing.positions("asymmetric", width, out_w)})
+    rows = resizing.positions("asymmetric", height, out_h, builder)
+    return resizing.linear(
+        builder, x, {2: rows, 3: resizing.positions("asymmetric", width, out_w, builder)}
+    )
 
 
 def grid_sample(nearest: Callable[[Builder, Node], Node]) -> Rule:

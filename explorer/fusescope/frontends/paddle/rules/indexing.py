@@ -10,7 +10,7 @@ from fusescope.ir.graph import Node
 
 def gather(builder: Builder, x: Node, index: Node, axis: int = 0) -> Node:
     """A column of indices counts as a vector."""
-    if index.shape[1:] == (1,):
+    if len(index.shape) == 2 and index.shape[1] == 1:
         index = builder.reshape(index, index.shape[:1])
     return indexing.take(builder, x, index, axis)
 

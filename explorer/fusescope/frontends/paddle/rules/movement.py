@@ -5,9 +5,11 @@ from itertools import accumulate
 
 from fusescope.errors import ShapeError
 from fusescope.frontends.composites import movement
+from fusescope.frontends.models import formulas
 from fusescope.frontends.paddle.rows import Rule
 from fusescope.ir.builder import Builder, broadcast_shapes, normal_axis
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import same
 
 PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -30,7 +32,7 @@ def nothing(builder: Builder, *operands: Node) -> tuple[Node, ...]:
 
 def reshape(builder: Builder, x: Node, shape: list[int]) -> Node:
     """A size of 0 copies the operand's."""
-    return builder.reshape(x, [size or x.shape[axis] for axis, size in enumerate(shape)])
+    return builder.reshape(x, formulas.copying_zeros(shape, x.shape))
 
 
 def flatten(builder: Builder, x: Node, *, start_axis: int = 1, stop_axis: int = 1) -> Node:
@@ -65,7 +67,7 @@ def transpose(builder: Builder, x: Node, *, perm: list[int]) -> Node:
 def expand(builder: Builder, x: Node, shape: list[int]) -> Node:
     """A size of -1 keeps the operand's."""
     axes = range(-len(shape), 0)
-    return builder.broadcast(x, [x.shape[k] if shape[k] == -1 else shape[k] for k in axes])
+    return builder.broadcast(x, [x.shape[k] if same(shape[k], -1) else shape[k] for k in axes])
 
 
 def expand_as(
@@ -143,9 +145,9 @@ def split(
     size = x.shape[normal_axis(axis, len(x.shape))]
     movement.check_part_count(num)
     sizes = list(sections or [size // max(num, 1)] * num)
-    if sizes.count(-1) == 1:
-        sizes[sizes.index(-1)] = size - sum(sizes) - 1
-    if sum(sizes) != size or min(sizes, default=-1) < 0:
+    if len(rest := [k for k, n in enumerate(sizes) if same(n, -1)]) == 1:
+        sizes[rest[0]] = size - sum(sizes) - 1
+    if sum(sizes) != size or not sizes or any(n < 0 for n in sizes):
         raise ShapeError(
             f"Axis {axis} of the shape {x.shape} cannot be split into "
             f"{sections or f'{num} equal parts'}. Check the examples."
@@ -193,8 +195,8 @@ def selected(
     parts = _slices(x, axes, starts, ends, strides)
     for axis, part in enumerate(parts):
         # Two spellings of an open end, each of which would otherwise select nothing.
-        is_last_cell = axis in dropped and (part.start, part.stop) == (-1, 0)
-        if is_last_cell or (part.stop == open_end and part.step < 0):
+        is_last_cell = axis in dropped and same((part.start, part.stop), (-1, 0))
+        if is_last_cell or (part.step < 0 and part.stop == open_end):
             parts[axis] = slice(part.start, None, part.step)
     return parts
 

@@ -1,11 +1,11 @@
 // Non-maximum suppression, step 3 of 3: a thread finds the score that one row of the result
 // stands for. Rows go by image, class and falling score, and those after the last hold -1.
 constexpr int THREADS = $threads;
-constexpr int IMAGES = $images, CLASSES = $classes, BOXES = $boxes;
+constexpr int ${images}CLASSES = $classes, BOXES = $boxes;
 constexpr int CANDIDATES = $candidates, BEST = $best;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-nms_pack(const int* __restrict__ kept, const int* __restrict__ lengths, int* __restrict__ places) {
+nms_pack(const int* __restrict__ kept, const int* __restrict__ lengths, int* __restrict__ places$sizes) {
   const int row = blockIdx.x * THREADS + threadIdx.x;
   if (row >= IMAGES * BEST) return;
 

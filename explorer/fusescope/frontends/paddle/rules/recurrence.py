@@ -5,6 +5,7 @@ from fusescope.frontends.composites import movement, recurrence
 from fusescope.frontends.composites.layers import apply
 from fusescope.ir.builder import Builder
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import same
 
 MODES: dict[str, tuple[recurrence.Step, list[str], list[int]]] = {
     "LSTM": (recurrence.lstm_step, ["sigmoid", "tanh", "tanh"], [0, 3, 1, 2]),
@@ -36,7 +37,7 @@ def rnn(
         raise UnsupportedError("In training it is random. Call model.eval() before exporting.")
     (step, activations, order), directions = MODES[mode], 2 if is_bidirec else 1
     cells = num_layers * directions
-    if len(x.shape) != 3 or x.shape[0] == 0 or len(weight_list) != 4 * cells:
+    if len(x.shape) != 3 or same(x.shape[0], 0) or len(weight_list) != 4 * cells:
         raise ShapeError(f"The input {x.shape} and {len(weight_list)} weights do not fit.")
     starts = [movement.unstack(builder, each, 0) for each in pre_state]
 

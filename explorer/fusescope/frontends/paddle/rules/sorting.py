@@ -15,13 +15,13 @@ def argsort(
 def top_k(
     builder: Builder, x: Node, k: int = 1, *, axis: int = -1, largest: bool = True
 ) -> tuple[Node, ...]:
-    return tuple(sorting.ranked(builder, x, axis, largest, range(k)))
+    return tuple(sorting.ranked(builder, x, axis, largest, slice(0, k)))
 
 
 def kth_value(
     builder: Builder, x: Node, *, k: int = 1, axis: int = -1, keepdim: bool = False
 ) -> tuple[Node, ...]:
-    found, shape = sorting.ranked(builder, x, axis, ranks=range(k - 1, k)), list(x.shape)
+    found, shape = sorting.ranked(builder, x, axis, ranks=slice(k - 1, k)), list(x.shape)
     if shape:
         del shape[axis]
     return tuple(each if keepdim else builder.reshape(each, shape) for each in found)

@@ -5,20 +5,21 @@ lines them up. How many there are depends on the data, so the result is padded a
 """
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from string import Template
 
 import numpy as np
 
-from fusescope.errors import LimitError, ShapeError
+from fusescope.errors import LimitError, ShapeError, SizeNeededError
 from fusescope.frontends.composites.indexing import take
 from fusescope.frontends.composites.layers import apply
 from fusescope.frontends.models import Bounded
 from fusescope.ir.builder import Builder
-from fusescope.ir.calls import WrittenKernel, operands_then_results
+from fusescope.ir.calls import SizeArgument, WrittenKernel, operands_then_results
 from fusescope.ir.dtypes import FLOAT32, INT32, Array, Shape
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import is_dynamic
 
 THREADS = 128
 MOST_SCORES = 2**31 // 4 - THREADS
@@ -69,6 +70,11 @@ def multiclass_nms(
     if not all(abs(each) < 1e38 for each in (score_threshold, nms_threshold, nms_eta)):
         raise ShapeError("Its thresholds must be finite. Export the model again.")
     images, classes, boxes = scores.shape
+    for size in filter(is_dynamic, (classes, boxes)):
+        raise SizeNeededError(
+            f"Its kernels are written for a number of classes and of boxes, and `{size}` is given "
+            "only at run time."
+        )
     candidates = _at_most(boxes, nms_top_k)
     settings = Settings(
         images,
@@ -89,7 +95,7 @@ def multiclass_nms(
     select = _kernel(nms_select, settings, (*lists, candidates), blocks)
     (kept,) = builder.call(select, [wide_boxes, wide_scores])
     (lengths,) = builder.call(_kernel(nms_limit, settings, lists, blocks), [wide_scores, kept])
-    pack = _kernel(nms_pack, settings, (settings.rows,), -(-settings.rows // THREADS))
+    pack = _kernel(nms_pack, settings, (settings.rows,), (settings.rows + THREADS - 1) // THREADS)
     rows, index = _rows(builder, bboxes, scores, *builder.call(pack, [kept, lengths]))
     counts = builder.reduce("sum", lengths, [1])
     total = builder.reduce("sum", counts, [0])
@@ -103,17 +109,26 @@ def _at_most(available: int, limit: int) -> int:
 def _kernel(
     reference: Callable[..., Array], settings: Settings, shape: Shape, blocks: int
 ) -> WrittenKernel:
-    """The kernel is in the .cu file that has its reference's name. Each takes two arrays."""
+    """The kernel is in the .cu file that has its reference's name. Each takes two arrays.
+
+    Only `nms_pack` needs the number of images, which is a parameter if it is given at run time.
+    """
     name = reference.__name__
     template = Template(Path(__file__).with_name(f"{name}.cu").read_text())
-    constants = {key: _literal(value) for key, value in asdict(settings).items()}
+    constants = {key: _literal(value) for key, value in vars(settings).items()}
+    is_open = is_dynamic(settings.images) and reference is nms_pack
+    sizes = [SizeArgument("IMAGES", INT32, settings.images)] * is_open
+    constants["images"] = "" if is_open else f"IMAGES = {settings.images}, "
+    constants["sizes"] = ", int IMAGES" * is_open
     return WrittenKernel(
         op=name,
         entry=name,
         source=template.substitute(constants, threads=THREADS),
-        parameters=operands_then_results(2, 1),
+        parameters=(*operands_then_results(2, 1), *sizes),
         results=((shape, INT32),),
-        reference=lambda *operands: [reference(settings, *operands)],
+        reference=lambda *operands: [
+            reference(replace(settings, images=len(operands[0])), *operands)
+        ],
         grid=(blocks, 1, 1),
         block=(THREADS, 1, 1),
         trusted=True,
