@@ -13,10 +13,11 @@ from torch import Tensor, nn
 
 from fusescope.errors import OptionError
 from fusescope.frontends.base import Call, Eager, Kernels, Spec
-from fusescope.frontends.torch.call_state import MODE_QUESTIONS, Settings, present_settings
+from fusescope.frontends.torch.call_state import MODE_QUESTIONS, Settings, layout, present_settings
 from fusescope.frontends.torch.eager import EagerRun, InFloat64
 from fusescope.frontends.torch.generator import example_key, fresh_key, replaying
 from fusescope.frontends.torch.settings import without_cudnn
+from fusescope.frontends.torch.strides import pattern
 from fusescope.frontends.torch.tensors import (
     check_plain,
     first_overlap,
@@ -35,6 +36,8 @@ from fusescope.frontends.tracing.surroundings import Change
 from fusescope.ir.dtypes import Array
 from fusescope.ir.evaluator import evaluate
 from fusescope.ir.liveness import graph_of
+from fusescope.ir.resizing import at_sizes
+from fusescope.ir.sizes import is_dynamic
 
 NO_GRADIENTS = (
     "An argument of {} requires gradients, and its results have none. Pass x.detach() or call it "
@@ -61,7 +64,9 @@ class TorchCapture(TracedCapture):
         # PyTorch's own attention asks `q is k` only to choose between equal formulas.
         asks = any(each.tests_identity for each in trace.uses(outside=tuple(nn.__path__)))
         self.heeds_identity = asks or not trace.saw_attention
-        self._questions = tuple(trace.questions)
+        self._has_sizes = trace.has_sizes
+        instead = {layout: pattern} if trace.has_sizes else {}  # strides follow the sizes
+        self._questions = tuple(instead.get(each, each) for each in trace.questions)
         super().__init__(source, trace, recording, call, signature)
         tensors = [meta_like(x) if type(x) is Spec else x for x in source.arrays(call)]
         self.state = trace.state
@@ -219,7 +224,13 @@ class TorchCapture(TracedCapture):
         if not self._draws.outputs:
             return nullcontext()
         named = dict(zip(self.graph.inputs, inputs, strict=True))
-        return replaying(evaluate(self._draws, [named[name] for name in self._draws.inputs]))
+        draws = at_sizes(self._draws, self._sizes_of(inputs)) if self._has_sizes else self._draws
+        return replaying(evaluate(draws, [named[name] for name in draws.inputs]), self._has_sizes)
+
+    def _sizes_of(self, inputs: Sequence[Array]) -> dict[str, int]:
+        shapes = (self.graph[name].shape for name in self.graph.inputs)
+        axes = (zip(shape, x.shape, strict=True) for shape, x in zip(shapes, inputs, strict=True))
+        return {str(size): n for pairs in axes for size, n in pairs if is_dynamic(size)}
 
     def on_host(self, value: Any) -> Array:
         array: Array = to_array(value.cpu()) if isinstance(value, Tensor) else np.asarray(value)

@@ -16,6 +16,7 @@ from fusescope.frontends.torch.foreach import for_each
 from fusescope.frontends.torch.private import OpOverload
 from fusescope.frontends.torch.rnn_cells import CELLS
 from fusescope.frontends.torch.rules import name_of
+from fusescope.frontends.torch.symbolic import ours
 
 aten = torch.ops.aten
 
@@ -34,11 +35,19 @@ def randperm(count: int, dtype: torch.dtype = torch.int64, device: Any = None, *
     return torch.rand(count, dtype=torch.float64, device=device).argsort().to(dtype)
 
 
+def batch_norm(x: Tensor, *_: Any) -> Any:
+    """An empty batch leaves the running statistics alone, so it must have a trace of its own."""
+    bool(ours(x.numel()))
+    return NotImplemented
+
+
 COMPOSITIONS: dict[str, Callable[..., Any]] = {
     **CELLS,
     "normal_": normal_,
     "bernoulli_": bernoulli_,
     "randperm": randperm,
+    "_native_batch_norm_legit": batch_norm,
+    "_native_batch_norm_legit_functional": batch_norm,
 }
 
 

@@ -1,12 +1,15 @@
 """Turns the ATen ops that PyTorch dispatches into nodes."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from fusescope.errors import FusescopeError, ShapeError
+from fusescope.errors import FusescopeError, ShapeError, SizeNeededError
 from fusescope.frontends import registry
 from fusescope.frontends.composites.movement import check_part_count
 from fusescope.frontends.torch import private
@@ -23,10 +26,13 @@ from fusescope.frontends.torch.private import (
 )
 from fusescope.frontends.torch.rules import RULES, Op, name_of
 from fusescope.frontends.torch.rules.movement import EMPTY
+from fusescope.frontends.torch.rules.shapes import shape_of
+from fusescope.frontends.torch.symbolic import at_example, ours
 from fusescope.frontends.torch.tensors import check_plain, dtype_of, meta_like, to_array
 from fusescope.frontends.torch.tracer import Tracer
 from fusescope.frontends.tracing.aliases import View
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import are_equal, holds_sizes, same
 
 if TYPE_CHECKING:
     from fusescope.frontends.torch.trace import Trace
@@ -52,6 +58,11 @@ class Dispatcher(private.TorchDispatchMode):
     ) -> Any:
         if func.namespace == "profiler":
             return func(*args, **(kwargs or {}))
+        if func in _ASK_FOR_NUMBERS:
+            raise SizeNeededError(
+                "PyTorch's own code for this op needs the values of sizes that are given only at "
+                "run time. Write it in other ops, or take those sizes out of dynamic=."
+            )
         if not self._running:
             self.trace.begin(name_of(func))
         self._running.append(func)
@@ -82,14 +93,15 @@ class Dispatcher(private.TorchDispatchMode):
                     return result
         if schema_of(func).is_mutable and (done := self._write(func, args, kwargs)) is not None:
             return done
-        check_part_count(_part_count(func, args))
-        metas = self._infer(func, args, kwargs)
+        plain = ours((args, kwargs)) if self.trace.has_sizes else (args, kwargs)
+        check_part_count(_part_count(func, plain[0]))
+        metas = self._infer(func, *plain)
         rule = RULES.get(f"{name_of(func)}.{private.overload_of(func)}")
         if rule := rule or RULES.get(name_of(func)):
-            return self._lower(rule, func, args, kwargs, metas)
+            return self._lower(rule, func, *plain, metas)
         is_pure = not (schema_of(func).is_mutable or is_random(func))
         if is_pure and registry.is_registered(name_of(func)):
-            return self._lower(_stand_in(func), func, args, kwargs, metas)
+            return self._lower(_stand_in(func), func, *plain, metas)
         for decompose in self._decompositions(func, args):
             with self:
                 result = decompose(*args, **kwargs)
@@ -126,6 +138,8 @@ class Dispatcher(private.TorchDispatchMode):
     def _infer(self, func: OpOverload, args: Sequence[Any], kwargs: Arguments) -> Any:
         """The op's results as meta tensors, so shapes and promotion are PyTorch's own."""
         args, kwargs = tree_map_only(Tracer, lambda tracer: tracer.meta, (args, kwargs))
+        if self.trace.has_sizes:
+            args, kwargs = at_example((args, kwargs))
         if any(each.name == "device" and each.kwarg_only for each in schema_of(func).arguments):
             kwargs = {**kwargs, "device": torch.device("meta")}
         if kwargs.get("layout") not in (None, torch.strided):
@@ -170,6 +184,10 @@ class Dispatcher(private.TorchDispatchMode):
         given_metas = [x.meta if type(x) is Tracer else x for x in args]
         device = self._device(args, kwargs)
         op = Op(self.builder, results, given_metas, device.type == "cuda", self.trace.streams.next)
+        if self.trace.has_sizes and holds_sizes(tree_map_only(Node, attrgetter("shape"), values)):
+            named = {each.name: x for each, x in zip(declared[:count], values, strict=False)}
+            shape = partial(shape_of, name_of(func), private.overload_of(func), named)
+            op = replace(op, given=at_example(given_metas), named_shape=shape)
         lowered = rule(op, *values[:count], **keywords)
         nodes = [lowered] if isinstance(lowered, Node) else lowered
         if len(nodes) != len(results):
@@ -178,21 +196,32 @@ class Dispatcher(private.TorchDispatchMode):
             )
         if func is aten.as_strided.default:
             self.trace.questions[layout] = None
+            self._check_strides(*args)
         remaining = iter(nodes)
 
         def tracer(meta: Tensor | None) -> Tracer | None:
             node = next(remaining)
             if meta is None or node is None:
                 return None
-            if node.shape != meta.shape:
+            if at_example(node.shape) != meta.shape:
                 self.trace.refuse(f"{name_of(func)} is not supported for operands of these shapes.")
             if func.is_view:
-                return Tracer(meta, args[0].memory.through(self.builder, node), device)
+                return args[0].viewed(self.builder, meta, node, device)
             fresh = self._fresh(meta, node, device)
             fresh.memory.storage.is_blank = name_of(func) in EMPTY
+            if func is aten.clone.default and args[0].named_layout and _is_contiguous(kwargs):
+                self.trace.copies.note(args[0], fresh)
             return fresh
 
         return tree_map(tracer, metas)
+
+    def _check_strides(self, x: Tracer, shape: Any, strides: Any, offset: Any = None) -> None:
+        """The rule of `as_strided` has seen that they are as they were, but only in the example."""
+        if (own := x.named_layout) is not None:
+            axes = zip(shape, own.strides, strides, strict=True)
+            kept = all(same(n, 1) or are_equal(old, new) for n, old, new in axes)
+            if not kept or not (offset is None or are_equal(offset, own.offset)):
+                self.trace.refuse("as_strided is not supported. Use slices, expand or unfold.")
 
     def _decomposed(self, func: OpOverload, result: Any, metas: Any, device: torch.device) -> Any:
         """A decomposition may hand back an operand, or a view of one, for a new tensor."""
@@ -204,7 +233,8 @@ class Dispatcher(private.TorchDispatchMode):
             made = next(remaining)
             if not isinstance(made, Tensor) or not isinstance(meta, Tensor):
                 return made
-            meta = meta if meta.shape == made.shape else meta_like(made)
+            made = self.trace.tracer(made)
+            meta = meta if meta.shape == made.meta.shape else meta_like(made.meta)
             return self._fresh(meta, self.trace.read(made), device)
 
         return tree_map(own, metas)
@@ -223,11 +253,13 @@ class Dispatcher(private.TorchDispatchMode):
             args[0].become(result)
             return args[0]
         for target, value in zip(tree_leaves(targets), tree_leaves(result), strict=True):
-            fits = target.shape == value.shape or (outs and not target.numel())
+            is_alike = are_equal(target.memory.node.shape, value.memory.node.shape)
+            fits = is_alike or (outs and not target.numel())
             if not fits or not torch.can_cast(value.dtype, target.dtype):
                 raise ShapeError(f"The result of {name}, {value}, does not fit into {target}.")
             node = self.builder.cast(self.trace.read(value), dtype_of(target.dtype))
-            if target.shape == value.shape:
+            if is_alike:
+                node = self.builder.reshape(node, target.memory.node.shape)
                 target.memory.write(self.builder, node)
             else:
                 target.become(self._fresh(value.meta.to(target.dtype), node, target.device))
@@ -254,11 +286,16 @@ class Dispatcher(private.TorchDispatchMode):
         return named
 
 
+_ASK_FOR_NUMBERS = frozenset(x.default for x in (aten.size, aten.stride, aten.numel))
 _MASKS = (torch.bool, torch.uint8)
 _DEPEND_ON_VALUES = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 _LAYOUT = frozenset({"layout", "device", "pin_memory", "memory_format", "non_blocking", "implicit"})
 """Arguments that say where a tensor lies and leave its values alone."""
 _NOT_FOR_RULES = _LAYOUT | {"generator"}
+
+
+def _is_contiguous(kwargs: Arguments) -> bool:
+    return kwargs.get("memory_format") == torch.contiguous_format
 
 
 def _check_dtype(
@@ -286,4 +323,5 @@ def _part_count(func: OpOverload, args: Sequence[Any]) -> int:
     if func not in (aten.split.Tensor, aten.unbind.int) or not args[0].ndim:
         return 1
     size, axis = (*args[1:], 0)[:2] if func is aten.split.Tensor else (1, (*args[1:], 0)[0])
-    return int(args[0].shape[axis % args[0].ndim] // max(size, 1))
+    size, length = at_example(size), args[0].meta.shape[axis % args[0].ndim]
+    return int(length // max(size, 1))

@@ -15,6 +15,7 @@ from fusescope.frontends.torch.private import (
     tree_map_only,
 )
 from fusescope.frontends.torch.tracer import Tracer, unwrapped
+from fusescope.frontends.torch.with_sizes import WITH_SIZES
 
 if TYPE_CHECKING:
     from fusescope.frontends.torch.trace import Trace
@@ -60,6 +61,9 @@ class FunctionMode(TorchFunctionMode):
             values = self._known(args[0])
             with no_modes():
                 return func(values, *args[1:], **kwargs)
+        if trace.has_sizes and (instead := WITH_SIZES.get(func)):
+            if (result := instead(*args, **kwargs)) is not NotImplemented:
+                return result
         if func in READ_LISTS:
             args = [self._numbers(x) if isinstance(x, list | tuple) else x for x in args]
         if func in READ_SECOND and len(args) > 1 and type(args[1]) is Tracer:

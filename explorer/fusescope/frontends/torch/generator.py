@@ -12,7 +12,7 @@ from fusescope.errors import UnsupportedError
 from fusescope.frontends.composites.draws import Draws
 from fusescope.frontends.torch import private
 from fusescope.frontends.torch.private import OpOverload, tree_leaves
-from fusescope.frontends.torch.settings import plain_ops
+from fusescope.frontends.torch.settings import composites_for, plain_ops
 from fusescope.frontends.torch.tensors import to_tensor
 from fusescope.ir.dtypes import INT64, Array
 from fusescope.ir.graph import Node
@@ -110,7 +110,12 @@ class _Replay(private.TorchDispatchMode):
 
 
 @contextmanager
-def replaying(results: Iterable[Array]) -> Iterator[None]:
+def replaying(results: Iterable[Array], has_sizes: bool) -> Iterator[None]:
     """Inside it, eager PyTorch's random ops give these results, in order."""
-    with torch.random.fork_rng(devices=[]), plain_ops(), _Replay(results):
+    with (
+        torch.random.fork_rng(devices=[]),
+        plain_ops(),
+        composites_for(has_sizes),
+        _Replay(results),
+    ):
         yield

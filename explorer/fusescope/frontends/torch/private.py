@@ -45,6 +45,7 @@ with _required():
     disabled_torch_function = torch._C._disabled_torch_function_impl
     keeping_dispatch_keys = torch._C._PreserveDispatchKeyGuard
     include_meta_key = torch._C._set_meta_in_tls_dispatch_include
+    python_composites = torch._C._EnablePythonDispatcher
     no_autocast = torch._C._DisableAutocast
     is_any_autocast_enabled = torch._C._is_any_autocast_enabled
     CUDNN_SWITCH = torch._C._get_cudnn_enabled, torch._C._set_cudnn_enabled
@@ -69,6 +70,9 @@ with _required():
     replaying_views = torch.autograd.grad_mode._force_original_view_tracking
     running_gradient = torch._C._current_autograd_node
     next_sequence_number = torch.autograd._get_sequence_nr  # type: ignore[attr-defined]
+
+SYM_NODE_MODULE = "torch.fx.experimental.sym_node"
+"""It has the operators of `SymInt`, which call those of its node."""
 
 
 @contextmanager
@@ -121,6 +125,16 @@ def written_inputs() -> list[bool]:
     with _required():
         context: Any = torch._guards.TracingContext.get()
         return [each.mutates_data for each in context.fw_metadata.input_info]
+
+
+def declared_name(size: Any) -> str:
+    """That of the `Dim` which an exported program's size came from, if it is still known."""
+    sizes = size.node.shape_env
+    names = getattr(sizes, "source_name_to_debug_name", {})
+    for source in getattr(sizes, "var_to_sources", {}).get(size.node.expr, ()):
+        if name := names.get(source.name() if callable(source.name) else source.name):
+            return str(name)
+    return ""
 
 
 def boxed(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch.autograd import grad_mode
@@ -38,6 +38,11 @@ def plain_ops() -> Iterator[None]:
         sdpa_kernel(SDPBackend.MATH),
     ):
         yield
+
+
+def composites_for(has_sizes: bool) -> AbstractContextManager[object]:
+    """Some of PyTorch's composite ops take run-time sizes only in their Python versions."""
+    return private.python_composites() if has_sizes else nullcontext()
 
 
 @contextmanager

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 
 from fusescope.errors import UnsupportedError
-from fusescope.frontends.base import Call, Spec
+from fusescope.frontends.base import Axes, Call, Spec
 from fusescope.frontends.torch.capture import TorchCapture
+from fusescope.frontends.torch.declared import declared_axes
 from fusescope.frontends.torch.state import StateFound
 from fusescope.frontends.torch.tensors import TORCH_DTYPES, check_plain
 from fusescope.frontends.torch.trace import Trace
@@ -79,12 +80,20 @@ class TorchSource(TracedSource[Trace]):
         return TorchCapture(self, trace, recording, call, signature)
 
 
+class ExportedSource(TorchSource):
+    def __init__(self, program: ExportedProgram) -> None:
+        super().__init__(program.module())
+        args, kwargs = program.example_inputs or ((), {})
+        self.name, self.own_examples = "exported", Call(args, kwargs, are_examples=True)
+        self._program = program
+
+    def declared_axes(self) -> Axes:
+        return declared_axes(self._program, [each.name for each in self.shapes(Call())])
+
+
 def open_source(source: Any) -> TorchSource:
     if isinstance(source, ExportedProgram):
-        args, kwargs = source.example_inputs or ((), {})
-        opened = TorchSource(source.module())
-        opened.name, opened.own_examples = "exported", Call(args, kwargs, are_examples=True)
-        return opened
+        return ExportedSource(source)
     if not callable(source):
         raise UnsupportedError(
             f"A {type(source).__name__} is not a program. Pass a function or a module first, "

@@ -41,10 +41,16 @@ def meta_like(value: Tensor | Spec) -> Tensor:
     """The same shape, dtype, strides and offset, with no data."""
     if isinstance(value, Spec):
         return torch.empty(value.shape, dtype=TORCH_DTYPES[value.dtype], device="meta")
-    meta = torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
-    if offset := value.storage_offset():
+    return meta_with(value.dtype, value.shape, value.stride(), int(value.storage_offset()))
+
+
+def meta_with(
+    dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int], offset: int
+) -> Tensor:
+    meta = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+    if offset:
         storage = meta.new_empty(offset + meta.untyped_storage().nbytes() // meta.itemsize)
-        meta = storage.as_strided(value.shape, value.stride(), offset)
+        meta = storage.as_strided(shape, strides, offset)
     return meta
 
 

@@ -10,18 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fusescope.errors import UnsupportedError
+from fusescope.errors import SizeNeededError, UnsupportedError
 from fusescope.frontends.base import Listing, Spec
-from fusescope.frontends.torch import private, refusals
+from fusescope.frontends.torch import private, refusals, strides
 from fusescope.frontends.torch.call_state import Question, gradient_state, layout
+from fusescope.frontends.torch.copies import Copies
 from fusescope.frontends.torch.dispatch import Dispatcher
 from fusescope.frontends.torch.function_mode import FunctionMode
 from fusescope.frontends.torch.generator import Streams
 from fusescope.frontends.torch.modules import Modules
 from fusescope.frontends.torch.places import Places
-from fusescope.frontends.torch.settings import for_tracing
+from fusescope.frontends.torch.settings import composites_for, for_tracing
 from fusescope.frontends.torch.state import StateFound
-from fusescope.frontends.torch.tensors import check_plain, dtype_of, meta_like, to_tensor
+from fusescope.frontends.torch.symbolic import at_example, ours, with_our_sizes
+from fusescope.frontends.torch.tensors import check_plain, dtype_of, meta_like, meta_with, to_tensor
 from fusescope.frontends.torch.tracer import Tracer, unwrapped
 from fusescope.frontends.torch.weights import Store, Weight
 from fusescope.frontends.tracing import trace
@@ -32,6 +34,7 @@ from fusescope.ir.dtypes import Shape
 from fusescope.ir.evaluator import evaluate
 from fusescope.ir.graph import Node, Origin
 from fusescope.ir.liveness import graph_of
+from fusescope.ir.sizes import holds_sizes, is_dynamic, recording
 
 _RETURNABLE = int | float | str | torch.dtype | torch.device | type | None
 _REGISTERED = re.compile(r"\b_(?:modules|parameters|buffers)\['([^']*)'\]")
@@ -59,6 +62,8 @@ class Trace(trace.Trace):
         self.missing: dict[int, Origin] = {}  # ops with no rule, by the number of the user's op
         self.questions: dict[Question, None] = {}
         self.saw_attention = False
+        self.has_sizes = False  # whether any are given at run time
+        self.copies = Copies()
         self.moves = False  # whether the program moves a tensor to another device
         self.state = tuple(state)
         self.runs_streams: list[Streams] = []
@@ -75,7 +80,7 @@ class Trace(trace.Trace):
         with for_tracing():
             self.runs_streams.append(Streams(self))
             try:
-                with FunctionMode(self), Dispatcher(self):
+                with composites_for(self.has_sizes), FunctionMode(self), Dispatcher(self):
                     yield
             finally:
                 self.streams.rewind()
@@ -115,9 +120,23 @@ class Trace(trace.Trace):
     def stand_in(self, name: str, example: Tensor | Spec, shape: Shape) -> Tracer:
         if isinstance(example, Spec):
             example = meta_like(example)
-        tracer = self.input(name, meta_like(example), self.device_of(example))
+        if is_dynamic(*shape):
+            tracer = self._sized_input(name, example, shape)
+        else:
+            tracer = self.input(name, meta_like(example), self.device_of(example))
         tracer.requires_grad = example.requires_grad
         return tracer
+
+    def _sized_input(self, name: str, example: Tensor, shape: Shape) -> Tracer:
+        self.has_sizes = True
+        layout = strides.like(example, shape)
+        meta = meta_with(example.dtype, *at_example((shape, *layout)))
+        node = self.builder.input(name, shape, dtype_of(meta.dtype))
+        return Tracer(meta, View(node), self.device_of(example), layout)
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        returned = function(*args, **kwargs)
+        return with_our_sizes(returned) if self.has_sizes else returned
 
     def input(self, name: str, meta: Tensor, device: torch.device) -> Tracer:
         node = self.builder.input(name, meta.shape, dtype_of(meta.dtype))
@@ -143,7 +162,11 @@ class Trace(trace.Trace):
         )
 
     def read(self, array: Tensor) -> Node:
-        return self.tracer(array).memory.read(self.builder)
+        memory = self.tracer(array).memory
+        if memory.storage.relies_on:
+            with recording(self.size_guards):
+                self.copies.rely_on(memory.storage)
+        return memory.read(self.builder)
 
     def begin(self, op: str) -> None:
         self.builder.origin = self.places.here().origin(op, self.builder.origin.call + 1)
@@ -160,9 +183,11 @@ class Trace(trace.Trace):
             self.refuse("A loaded kernel cannot run under a transform of torch.func.")
         self.questions[layout] = None
         tracer = self.tracer(array)
-        return tracer.memory, tracer.meta.stride()
+        return tracer.memory, ours(tracer.stride())
 
     def was_written(self, argument: Tracer) -> bool:
+        if argument.memory.storage.relies_on:
+            self.read(argument)
         return argument.memory.storage.writes > 0
 
     def explained(self, error: Exception, place: str) -> Exception:
@@ -192,6 +217,11 @@ class Trace(trace.Trace):
             self.refuse(
                 f"This needs the values of a tensor, which depend on {graph.inputs[0]} and are "
                 "not known while tracing. Keep them in tensors, and choose with torch.where."
+            )
+        if self.has_sizes and holds_sizes([(x.shape, x.attrs) for x in graph.nodes]):
+            raise SizeNeededError(
+                "This needs the values of a tensor, which depend on a size that is given only at "
+                "run time. Keep them in tensors, or compute with the sizes themselves."
             )
         with private.no_modes():
             return to_tensor(np.array(evaluate(graph, [])[0]))

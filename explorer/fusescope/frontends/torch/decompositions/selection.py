@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from fusescope.frontends.torch.decompositions.table import decomposes
+from fusescope.frontends.torch.symbolic import ours
+from fusescope.ir.sizes import is_dynamic, typical
 
 
 @decomposes("masked_scatter")
@@ -71,7 +73,7 @@ def searchsorted(
     values, length = (x.flatten() if table.ndim == 1 else x).to(dtype), table.shape[-1]
     start = torch.zeros_like(values, dtype=torch.int64)
     end = start + length
-    for _ in range(length.bit_length()):
+    for _ in range(_bits(ours(length))):
         middle = (start + end) >> 1
         probe = table.gather(-1, middle.clamp(max=length - 1))
         stays = probe > values if right or side == "right" else probe >= values
@@ -79,10 +81,19 @@ def searchsorted(
     return end.view(x.shape)
 
 
+def _bits(length: int) -> int:
+    """A longer table than the example's gets a guard. Further steps change nothing."""
+    bits = typical(length).bit_length()
+    return max(bits + 2, 16) if is_dynamic(length) and 0 < length < 2 ** max(bits + 2, 16) else bits
+
+
 @decomposes("bucketize")
 def bucketize(x: Any, boundaries: Tensor, out_int32: bool = False, right: bool = False) -> Any:
-    """Of a number or a 0-d tensor, whose value PyTorch's decomposition would read."""
-    return NotImplemented if getattr(x, "ndim", 0) else searchsorted(boundaries, x, right=right)
+    """Of a number or a 0-d tensor, whose value PyTorch's decomposition would read, or with a
+    number of boundaries that is given at run time."""
+    if getattr(x, "ndim", 0) and not is_dynamic(ours(boundaries.numel())):
+        return NotImplemented
+    return searchsorted(boundaries, x, right=right)
 
 
 @decomposes("histc")
@@ -91,7 +102,7 @@ def histc(x: Tensor, bins: int = 100, start: float = 0, end: float = 0) -> Any:
         return NotImplemented
     x = x.flatten()
     low, high = (
-        x.aminmax() if start == end and len(x) else (x.new_full((), start), x.new_full((), end))
+        x.aminmax() if start == end and x.numel() else (x.new_full((), start), x.new_full((), end))
     )
     margin = (low == high).to(x.dtype)
     low, high = low - margin, high + margin

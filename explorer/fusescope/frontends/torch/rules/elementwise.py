@@ -9,6 +9,7 @@ from fusescope.frontends.torch.rules.table import Op, Operand, lowers
 from fusescope.frontends.torch.tensors import dtype_of
 from fusescope.ir.dtypes import BOOL, accumulator_of, is_float, is_half
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import is_dynamic, same
 
 
 def _same(names: str) -> dict[str, str]:
@@ -87,6 +88,8 @@ def _with_scalar(op: Op, row: str, a: Operand, b: Operand) -> Node:
     """Beside a half tensor, a number or a wider 0-d tensor `b` keeps float32's precision."""
     if isinstance(b, Node):
         loses = not b.shape and b.dtype != op.dtype
+    elif is_dynamic(b):
+        loses = True
     else:
         with np.errstate(all="ignore"):
             loses = is_half(op.dtype) and float(np.asarray(b).astype(op.dtype)) != b
@@ -96,7 +99,7 @@ def _with_scalar(op: Op, row: str, a: Operand, b: Operand) -> Node:
 
 
 def _sum(op: Op, row: str, a: Operand, b: Operand, alpha: float) -> Node:
-    if alpha != 1:
+    if not same(alpha, 1):
         return op.apply(row, op.wide(a), op.apply("mul", op.wide(b), alpha))
     # On the CPU, and only there, PyTorch rounds a scalar to half before adding it.
     return _with_scalar(op, row, a, b) if op.on_gpu else op.apply(row, op.value(a), b)
@@ -151,7 +154,8 @@ def reciprocal(op: Op, x: Node) -> Node:
 
 @lowers("pow")
 def power(op: Op, base: Operand, exponent: Operand) -> Any:
-    if not isinstance(exponent, Node) and exponent in POWERS and is_float(op.dtype):
+    is_fixed = not (isinstance(exponent, Node) or is_dynamic(exponent))
+    if is_fixed and exponent in POWERS and is_float(op.dtype):
         return POWERS[exponent](op, op.wide(base))
     return op.apply("pow", op.value(base), exponent)
 

@@ -12,6 +12,7 @@ from fusescope.frontends.torch.rules.table import Op, Operand, lowers
 from fusescope.ir.builder import normal_axis
 from fusescope.ir.dtypes import BOOL, INT64, accumulator_of, is_float
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import same
 
 COMBINES = {"add": "sum", "multiply": "prod", "amax": "max", "amin": "min", "mean": "sum"}
 """PyTorch's names for the ways to scatter, where they differ from the IR's."""
@@ -59,7 +60,7 @@ def index_select(op: Op, x: Node, axis: int, index: Node) -> Node:
 
 @lowers("gather")
 def gather(op: Op, x: Node, axis: int, index: Node, sparse_grad: bool) -> Node:
-    if not index.size:
+    if same(index.size, 0):
         return op.builder.full(op.shape, 0, op.dtype)
     x = _with_an_axis(op, x)
     picked = indexing.gather(op.builder, x, _elements(op, x, axis, index))
@@ -105,7 +106,7 @@ def index_add(op: Op, x: Node, axis: int, index: Node, values: Node, alpha: floa
 
 @lowers("scatter")
 def scatter(op: Op, x: Node, axis: int, index: Node, values: Operand, reduce: str = "set") -> Node:
-    if not index.size:
+    if same(index.size, 0):
         return x
     base = _with_an_axis(op, x)
     selection, values = _elements(op, base, axis, index), op.value(values, x.dtype)

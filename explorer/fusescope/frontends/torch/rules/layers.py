@@ -13,6 +13,7 @@ from fusescope.frontends.torch.rules.reductions import axes_of
 from fusescope.frontends.torch.rules.table import Op, lowers
 from fusescope.ir.dtypes import accumulator_of
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import same
 
 
 @lowers("mm", "bmm", "mv", "dot", "vdot")
@@ -68,9 +69,9 @@ def log_softmax(op: Op, x: Node, axis: int, half_to_float: bool) -> Node:
 def safe_softmax(op: Op, x: Node, axis: int, dtype: Any) -> Node:
     """Attention's softmax, which gives zeros for a row that is masked throughout."""
     result = softmax(op, x, axis)
-    if not x.size:
+    if same(x.size, 0):
         return result
-    largest = op.builder.reduce("max", op.wide(x), axes_of(x, axis), keepdims=True)
+    largest = op.builder.reduce("max", op.wide(x), axes_of(x, axis), True, may_be_empty=True)
     return op.where(op.apply("eq", largest, -math.inf), 0, result)
 
 
@@ -137,8 +138,8 @@ def batch_norm(
         result = _per_channel_affine(op, normalised, scale, shift, x)
     # For inference on the CPU, the saved moments are empty.
     saved = zip(moments, op.results[1:], strict=True)
-    flat = [(op.builder.reshape(each, [each.size]), like.numel()) for each, like in saved]
-    return [result, *(op.builder.slice(each, [slice(size)]) for each, size in flat)]
+    flat = [(op.builder.reshape(x, [x.size]), None if like.numel() else 0) for x, like in saved]
+    return [result, *(op.builder.slice(each, [slice(end)]) for each, end in flat)]
 
 
 def _per_channel_affine(

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from fusescope.errors import UnsupportedError
+from fusescope.errors import ShapeError, SizeNeededError, UnsupportedError
 from fusescope.frontends.composites import movement
 from fusescope.frontends.composites.convolution import pad_space
 from fusescope.frontends.torch.rules.table import Op, Operand, lowers
 from fusescope.frontends.tracing.aliases import View
+from fusescope.ir import sizes
 from fusescope.ir.builder import normal_axis
 from fusescope.ir.dtypes import FLOAT64, INT64, is_float
 from fusescope.ir.graph import Node
@@ -39,7 +40,7 @@ def as_strided(op: Op, x: Node, *_: Any) -> Node:
     before, after = op.given[0], op.results[0]
     axes = zip(x.shape, before.stride(), after.stride(), strict=False)
     moved = before.storage_offset() != after.storage_offset() or x.shape != op.shape
-    if moved or any(size > 1 and old != new for size, old, new in axes):
+    if moved or any(not sizes.at_most(size, 1) and old != new for size, old, new in axes):
         raise UnsupportedError("as_strided is not supported. Use slices, expand or unfold.")
     return x
 
@@ -72,13 +73,32 @@ def slice_(op: Op, x: Node, axis: int, start: int | None, stop: int | None, step
 
 @lowers("select")
 def select(op: Op, x: Node, axis: int, index: int) -> Node:
-    return reshape(op, slice_(op, x, axis, index, index + 1 or None, 1))
+    return reshape(op, movement.slice_axis(op.builder, x, axis, _element(x, axis, index)))
+
+
+def _element(x: Node, axis: int, index: int) -> slice:
+    index = index + x.shape[axis] if index < 0 else index
+    if not 0 <= index < x.shape[axis]:
+        raise ShapeError(f"Axis {axis} of {x.shape} has no element {index}.")
+    return slice(index, index + 1)
 
 
 @lowers("split", "split_with_sizes", "unsafe_split", "unsafe_split_with_sizes")
-def split(op: Op, x: Node, sizes: Any, axis: int) -> list[Node]:
-    boundaries = accumulate(part.shape[axis] for part in op.results[:-1])
-    return movement.split(op.builder, x, axis, list(boundaries)) if op.results else []
+def split(op: Op, x: Node, lengths: Any, axis: int) -> list[Node]:
+    count, whole = len(op.results), x.shape[axis]
+    if not isinstance(lengths, int):
+        if not sizes.are_equal(sum(lengths), whole):
+            raise ShapeError(f"The parts {lengths} do not add up to {whole}.")
+    elif sizes.is_dynamic(whole) and not sizes.is_dynamic(lengths):
+        raise SizeNeededError(
+            f"The number of parts depends on `{whole}`, which is given only at run time. Use "
+            "chunk(), a list of lengths or a reshape."
+        )
+    else:
+        if (count > 1 and whole <= (count - 1) * lengths) or whole > count * lengths:
+            raise ShapeError(f"An axis of {whole} does not have {count} parts of {lengths}.")
+        lengths = [lengths] * count
+    return movement.split(op.builder, x, axis, [*accumulate(lengths[:-1])]) if count else []
 
 
 @lowers("unbind")
@@ -118,7 +138,8 @@ def slice_scatter(op: Op, x: Node, values: Node, axis: int, *elements: int | Non
 @lowers("select_scatter")
 def select_scatter(op: Op, x: Node, values: Node, axis: int, index: int) -> Node:
     values = movement.expand_dims(op.builder, values, [axis])
-    return slice_scatter(op, x, values, axis, index, index + 1 or None)
+    element = _element(x, axis, index)
+    return slice_scatter(op, x, values, axis, element.start, element.stop)
 
 
 @lowers("diagonal_scatter")
@@ -135,6 +156,11 @@ def select_backward(op: Op, gradient: Node, shape: Any, axis: int, index: int) -
 
 @lowers("cat")
 def cat(op: Op, parts: Sequence[Node], axis: int) -> Node:
+    if op.named_shape:  # a vector with no elements may be joined to anything
+        rank = max(len(part.shape) for part in parts)
+        kept = [x for x in parts if len(x.shape) == rank or x.size]
+        kept = [x for x in kept if not sizes.same(x.shape[axis], 0)] or kept
+        return op.builder.concat([*map(op.value, kept)], axis)
     kept = [op.value(part) for part in parts if part.size]
     return op.builder.concat(kept, axis) if kept else zeros(op)
 
@@ -203,8 +229,8 @@ def arange(op: Op, *bounds: float, dtype: Any = None) -> Node:
     start, _, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     whole = not is_float(op.dtype) or all(isinstance(x, int) for x in (start, step))
     values = op.builder.iota(op.shape[0], INT64 if whole else FLOAT64)
-    values = values if step == 1 else op.apply("mul", values, step)
-    return values if start == 0 else op.apply("add", values, start)
+    values = values if sizes.same(step, 1) else op.apply("mul", values, step)
+    return values if sizes.same(start, 0) else op.apply("add", values, start)
 
 
 @lowers("prims::iota")

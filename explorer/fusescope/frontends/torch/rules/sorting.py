@@ -17,12 +17,12 @@ def sort(
 
 @lowers("topk")
 def topk(op: Op, x: Node, k: int, axis: int, largest: bool, _: bool) -> list[Node]:
-    return sorting.ranked(op.builder, x, axis, largest, range(k))
+    return sorting.ranked(op.builder, x, axis, largest, slice(0, k))
 
 
 @lowers("kthvalue")
 def kthvalue(op: Op, x: Node, k: int, axis: int, keepdim: bool) -> list[Node]:
-    found = sorting.ranked(op.builder, x, axis, ranks=range(k - 1, k))
+    found = sorting.ranked(op.builder, x, axis, ranks=slice(k - 1, k))
     return [op.builder.reshape(each, op.shape) for each in found]
 
 

@@ -1,18 +1,20 @@
 """Convolution, pooling and resizing, with the gradients that PyTorch does not decompose."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fusescope.errors import UnsupportedError
-from fusescope.frontends.composites import indexing, movement, pooling, resizing
+from fusescope.frontends.composites import indexing, movement, pooling, resizing, tables
 from fusescope.frontends.composites.convolution import (
     convolution,
     pad_space,
     transposed_convolution,
 )
+from fusescope.frontends.composites.tables import Computed
 from fusescope.frontends.torch.rules.table import Op, lowers
 from fusescope.ir.dtypes import Shape, is_float
 from fusescope.ir.graph import Node
@@ -160,13 +162,18 @@ def _pools(rank: int) -> None:
     @lowers(f"adaptive_max_pool{rank}d")
     def adaptive_max_pool(op: Op, x: Node, sizes: Sizes) -> list[Node]:
         builder, space, sizes = op.builder, x.shape[-rank:], op.shape[-rank:]
-        places = np.zeros((1, 1), np.int64)  # a row for each window; short ones repeat an element
+        places: Any = np.zeros((1, 1), np.int64)  # a row for each window; short ones repeat one
         for n, o in zip(space, sizes, strict=True):
-            starts, ends = np.arange(o) * n // o, -(-np.arange(1, o + 1) * n // o)
-            elements = starts[:, None] + np.arange((ends - starts).max())
-            places = places[:, None, :, None] * n + np.minimum(elements.T, ends - 1).T[:, None]
-            places = places.reshape(len(places) * o, -1)
-        table = builder.constant(places.reshape(*sizes, -1))
+            steps = tables.arange(builder, o, using=(*space, *sizes))[:, None]
+            starts, ends = steps * n // o, ((steps + 1) * n + o - 1) // o
+            is_fixed = type(steps) is np.ndarray
+            longest = (ends - starts).max() if is_fixed else (n + o - 1) // o + 1
+            elements = np.minimum(starts + tables.arange(builder, longest), ends - 1)
+            rows, columns = places.shape
+            before = places if is_fixed else Computed(builder, tables.as_node(builder, places))
+            places = before[:, None, :, None] * n + elements[:, None, :]
+            places = places.reshape(rows * o, columns * longest)
+        table = tables.as_node(builder, places.reshape(*sizes, places.shape[1]))
         flat = builder.reshape(x, [*x.shape[:-rank], math.prod(space)])
         values = indexing.take(builder, flat, table, -1)
         best = builder.reduce("argmax", values, [-1], keepdims=True)
@@ -205,7 +212,7 @@ def antialiased(op: Op, x: Node, sizes: Sizes, align_corners: bool, *scales: Any
     if not is_float(x.dtype):
         raise UnsupportedError(f"{x.dtype.name} cannot be interpolated. Cast it to a float first.")
     for axis, size, scale in zip((3, 2), sizes[::-1], scales[::-1], strict=True):
-        length = x.shape[axis]
+        length, size = operator.index(x.shape[axis]), operator.index(size)
         if size == length:
             continue
         step = 1 / scale if scale else length / size

@@ -18,6 +18,7 @@ from fusescope.frontends.torch.tensors import dtype_of
 from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import DType, Shape, accumulator_of
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import is_dynamic
 
 Operand = Node | float
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -47,10 +48,11 @@ class Op:
     given: Sequence[Any]
     on_gpu: bool
     draws: Callable[[], Draws]
+    named_shape: Callable[[], Shape] | None = None  # the meta tensors have the example's sizes
 
     @property
     def shape(self) -> Shape:
-        return tuple(self.results[0].shape)
+        return self.named_shape() if self.named_shape else tuple(self.results[0].shape)
 
     @property
     def dtype(self) -> DType:
@@ -61,6 +63,8 @@ class Op:
         dtype = self.dtype if dtype is None else dtype
         if isinstance(x, Node):
             return self.builder.cast(x, dtype)
+        if is_dynamic(x):
+            return self.builder.constant(x, dtype)
         if isinstance(x, complex):
             raise UnsupportedError("Complex numbers are not supported. Use a real one.")
         with np.errstate(all="ignore"):
