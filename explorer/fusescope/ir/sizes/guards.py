@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
+
+from fusescope.errors import SizeNeededError
 
 Relation = Literal["==", "!=", "<=", ">=", "<", ">"]
 TESTS: dict[Relation, Callable[[Any, Any], bool]] = {
@@ -51,6 +53,14 @@ class SizeGuard:
         return self.written()
 
 
+class NumpyTrace(Protocol):
+    """What a size needs of a trace of NumPy code, where it is an operand like any number."""
+
+    def ufunc_of_sizes(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any: ...
+
+    def needs_size(self, error: SizeNeededError) -> None: ...
+
+
 @dataclass
 class Guards:
     """While a user's function runs, `==` means what it does for ints, and so needs a guard.
@@ -59,6 +69,7 @@ class Guards:
     is_tracing: bool = False
     place: Callable[[], str] = str
     found: dict[str, SizeGuard] = field(default_factory=dict)
+    numpy: NumpyTrace | None = None
 
     def add(self, left: Any, relation: Relation, right: Any) -> None:
         if (text := repr(SizeGuard(left, relation, right))) not in self.found:

@@ -6,13 +6,13 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from fusescope.errors import SizeNeededError
 from fusescope.ir.sizes import polynomials as poly
-from fusescope.ir.sizes.guards import OPPOSITES, TESTS, Relation, current
+from fusescope.ir.sizes.guards import OPPOSITES, TESTS, NumpyTrace, Relation, current
 from fusescope.ir.sizes.polynomials import Polynomial, Symbol
 from fusescope.ir.sizes.text import Quotient, in_python, written
 
@@ -27,8 +27,6 @@ class _Formula:
 
     __slots__ = ()
     example: Any
-    on_numpy_call: ClassVar[Callable[..., Any]] = staticmethod(lambda *_, **__: NotImplemented)
-    """The NumPy frontend's way to trace a ufunc of sizes."""
 
     def written(self, name: Callable[[str], str] = str, quotient: Quotient = in_python) -> str:
         raise NotImplementedError
@@ -50,15 +48,29 @@ class _Formula:
     __deepcopy__ = __pos__ = __copy__
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        return _Formula.on_numpy_call(ufunc, method, *inputs, **options)
+        """An operand with a protocol of its own comes first."""
+        kinds = {type(x) for x in inputs} - {Size, Real, np.ndarray}
+        if (trace := _numpy_trace()) is None or any(hasattr(x, "__array_ufunc__") for x in kinds):
+            return NotImplemented
+        return trace.ufunc_of_sizes(ufunc, method, *inputs, **options)
+
+    @property
+    def __array_interface__(self) -> NoReturn:
+        """NumPy would make an array of objects, whose results have other dtypes than an int's."""
+        if _numpy_trace():
+            self.needed()
+        raise AttributeError("__array_interface__")
 
     def needed(self, *_: Any) -> NoReturn:
         names = " and ".join(dict.fromkeys(symbol.name for symbol in self.symbols()))
-        raise SizeNeededError(
+        error = SizeNeededError(
             f"This needs the value of `{self}`, which is given only at run time. A size may be "
             "compared, computed with and used in shapes, but a loop over it, int() or math.sqrt() "
             f"would fix it. Write n ** 0.5 and array ops, or take {names} out of dynamic=."
         )
+        if trace := _numpy_trace():
+            trace.needs_size(error)
+        raise error
 
     def _refuse_as_a_key(self) -> None:
         """`n in {1, 2}` would be False with no comparison, and so with no guard."""
@@ -66,6 +78,11 @@ class _Formula:
             caller = sys._getframe(2).f_globals.get("__name__") or ""
             if not caller.startswith("fusescope.") or caller.startswith("fusescope.examples"):
                 self.needed()
+
+
+def _numpy_trace() -> NumpyTrace | None:
+    guards = current()
+    return None if guards is None else guards.numpy
 
 
 class Size(_Formula, _Int):  # type: ignore[misc]
@@ -273,6 +290,8 @@ def _plain(value: Any) -> Any:
 
 def _operator(name: str, reflected: bool) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
+        if issubclass(type(other), np.generic) and _numpy_trace():
+            return NotImplemented  # NumPy's own operator gives the result the scalar's dtype
         if (other := _plain(other)) is None:
             return NotImplemented
         a, b = (other, self) if reflected else (self, other)
