@@ -154,7 +154,7 @@ def resize(x: Any, size: _Sizes, mode: str = "nearest", align_corners: bool = Fa
         rule = "align_corners" if align_corners else "half_pixel"
         samples = {
             axis: resizing.positions(
-                "asymmetric" if mode == "nearest" else rule, x.shape[axis], new
+                "asymmetric" if mode == "nearest" else rule, x.shape[axis], new, builder
             )
             for axis, new in enumerate(per_axis("size", size, spatial_rank(x)), 2)
         }

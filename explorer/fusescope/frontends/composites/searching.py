@@ -1,7 +1,5 @@
 """Binary search in a sorted vector."""
 
-from collections.abc import Iterator
-
 from fusescope.frontends.composites.indexing import take
 from fusescope.frontends.composites.layers import apply
 from fusescope.ir.builder import Builder
@@ -9,7 +7,7 @@ from fusescope.ir.dtypes import INT64, is_float
 from fusescope.ir.graph import Node
 from fusescope.ir.sizes import is_dynamic, typical
 
-FEWEST_STEPS, SPARE_STEPS = 16, 6
+FEWEST_BITS, SPARE_BITS = 16, 6
 
 
 def search_sorted(builder: Builder, table: Node, x: Node, right: bool) -> Node:
@@ -26,7 +24,8 @@ def search_sorted(builder: Builder, table: Node, x: Node, right: bool) -> Node:
     first, size = builder.full(x.shape, 0, INT64), table.size
     if is_dynamic(size):  # a step of 0 reads element -1, which an empty table would lack
         table = builder.pad(table, [(0, 1)], builder.constant(0, table.dtype))
-    for half in _steps(size):
+    for step in range(bits_for(size)):
+        half = (size // 2**step + 1) // 2  # of the numbers from `first` on that may be the answer
         probe = take(builder, table, apply(builder, "add", first, half - 1), 0)
         moved = apply(builder, "add", first, half)
         if right:
@@ -36,12 +35,9 @@ def search_sorted(builder: Builder, table: Node, x: Node, right: bool) -> Node:
     return first
 
 
-def _steps(size: int) -> Iterator[int]:
-    """A run-time size gets enough for a far longer table than the example. The last are then 0."""
-    count = typical(size).bit_length()
-    if is_dynamic(size):
-        count = max(count + SPARE_STEPS, FEWEST_STEPS)
-        count = count if size < 2**count else 64  # the comparison is the guard
-    for step in range(count):
-        remaining = size // 2**step + 1  # the answer is one of that many numbers
-        yield remaining // 2
+def bits_for(size: int) -> int:
+    """`bit_length`. A run-time size gets enough for far more than the example, and a guard."""
+    if not is_dynamic(size):
+        return size.bit_length()
+    count = max(typical(size).bit_length() + SPARE_BITS, FEWEST_BITS)
+    return count if size < 2**count else 62

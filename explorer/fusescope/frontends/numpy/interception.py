@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
-from fusescope.frontends.numpy import known, libraries
+from fusescope.frontends.numpy import known, libraries, python_functions
 from fusescope.frontends.numpy.known import intercepting_trace
 from fusescope.frontends.numpy.substitutes import (
     Reach,
@@ -28,7 +28,7 @@ from fusescope.frontends.tracing.bytecode import attribute_loads
 from fusescope.frontends.tracing.holders import Holder, Substitute, original_of
 from fusescope.frontends.tracing.surroundings import LONGEST_OPENED, Surroundings
 
-_MODULES = ("numpy", "numpy.linalg", "scipy.special")
+_MODULES = ("numpy", "numpy.linalg", "scipy.special", "math")
 
 
 class _Module(ModuleType):
@@ -80,10 +80,13 @@ class _Placed:
         self._lock = threading.RLock()
         self._runs = 0
         self._holders: list[Holder] = []
+        self._scopes: list[dict[str, Any]] = []  # that were given a `len`
         self._substitutes: dict[int, Any] = {}  # one for each original, by its id
 
     @contextmanager
-    def during(self, surroundings: Surroundings, change: Callable[[Any], Any]) -> Iterator[None]:
+    def during(
+        self, surroundings: Surroundings, change: Callable[[Any], Any], has_sizes: bool
+    ) -> Iterator[None]:
         def once(value: Any) -> Any:
             if id(value) not in self._substitutes and (made := change(value)) is not value:
                 self._substitutes[id(value)] = made
@@ -96,6 +99,11 @@ class _Placed:
                 for holder in _holders(surroundings):
                     if _replace(holder, once):
                         self._holders.append(holder)
+                for scope in (
+                    python_functions.scopes_that_call_len(surroundings) if has_sizes else ()
+                ):
+                    scope["len"] = python_functions.LEN
+                    self._scopes.append(scope)
             yield
         finally:
             with self._lock:
@@ -105,6 +113,9 @@ class _Placed:
                     while self._holders:
                         _replace(self._holders.pop(), self._taken_back)
                     self._substitutes.clear()
+                    while self._scopes:
+                        if (scope := self._scopes.pop()).get("len") is python_functions.LEN:
+                            del scope["len"]
 
     def _taken_back(self, value: Any) -> Any:
         original = original_of(value)
@@ -141,7 +152,7 @@ class InterceptingTrace(Trace):
         change = functools.partial(
             substituted, reach=self._reach, all_functions=self.substitutes_all_functions
         )
-        with _PLACED.during(self.surroundings, change):
+        with _PLACED.during(self.surroundings, change, self.has_sizes):
             named = {name: change(value) for name, value in kwargs.items()}
             return change(function)(*map(change, args), **named)
 

@@ -17,6 +17,7 @@ import numpy as np
 from fusescope.errors import UnsupportedError
 from fusescope.frontends.numpy.tracer import Owner, Tracer, instruction_of
 from fusescope.frontends.tracing.trace import running_trace
+from fusescope.ir.sizes import is_dynamic
 
 _NOT_ITS_OWN = (
     "A traced value cannot be written into an array that the function captured, or that is "
@@ -196,7 +197,15 @@ def is_traced(value: Any) -> bool:
 
 
 def holds_traced(value: Any) -> bool:
-    return any(map(is_traced, leaves(value)))
+    """Or a run-time size, which NumPy cannot compute with either."""
+    return any(is_traced(x) or _is_sized(x) for x in leaves(value))
+
+
+def _is_sized(leaf: Any) -> bool:
+    if type(leaf) is not slice:
+        return is_dynamic(leaf)
+    bounds = leaf.start, leaf.stop, leaf.step
+    return any(is_dynamic(x) or (type(x) is Tracer and x.formula() is not None) for x in bounds)
 
 
 def prepare_targets(
@@ -265,10 +274,10 @@ def _known(
 
 def _as_tracer(array: Any, operands: Any) -> Any:
     """A real array's own methods would ask a traced operand for its values."""
-    tracers = [x for x in leaves(operands) if isinstance(x, Tracer)]
-    if tracers and not isinstance(array, Tracer):
-        return tracers[0].owner.apply(np.asarray, array)
-    return array
+    if isinstance(array, Tracer) or not holds_traced(operands):
+        return array
+    owners = (x.owner for x in leaves(operands) if isinstance(x, Tracer))
+    return next(owners, cast(Owner, running_trace())).apply(np.asarray, array)
 
 
 def _method(name: str) -> Callable[..., Any]:

@@ -18,6 +18,7 @@ from fusescope.frontends.numpy.tracer import Tracer
 from fusescope.ir.builder import Builder
 from fusescope.ir.evaluator import evaluate
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import whole
 
 Lowering = Callable[..., Node]
 """Takes a Builder, then a node or None for each array."""
@@ -74,6 +75,8 @@ def per_axis(name: str, value: Any, rank: int) -> list[int]:
     """One number for all the spatial axes, or one for each."""
     values = list(value) if isinstance(value, tuple | list) else [value] * rank
     least = 0 if "padding" in name else 1
-    if len(values) != rank or not all(isinstance(v, Integral) and int(v) >= least for v in values):
+    if len(values) != rank or not all(
+        isinstance(v, Integral) and whole(v) >= least for v in values
+    ):
         raise OptionError(f"{name} takes 1 or {rank} whole numbers from {least} up, not {value!r}.")
-    return [int(each) for each in values]
+    return [whole(each) for each in values]

@@ -5,13 +5,14 @@ Outside a trace that intercepts, and so in any other thread, a substitute only c
 
 import enum
 import functools
+import math
 import sys
 from types import BuiltinFunctionType, FrameType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
-from fusescope.frontends.numpy import captured, known
+from fusescope.frontends.numpy import captured, known, python_functions
 from fusescope.frontends.numpy.known import KnownArray, intercepting_trace
 from fusescope.frontends.numpy.rules import special
 from fusescope.frontends.tracing.holders import Substitute, original_of
@@ -37,6 +38,7 @@ _TAKE_SEQUENCES = frozenset(
     {np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack, np.select}
     | {np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.histogram}
 )
+_TAKE_ANYTHING = _TAKE_SEQUENCES | {*_CONSTRUCTORS, np.prod, np.result_type, np.meshgrid}
 _KINDS = (np.ufunc, type(np.sum), BuiltinFunctionType, FunctionType)
 
 
@@ -123,6 +125,7 @@ _ONE_EACH: dict[int, Any] = {
     id(np.ndarray): _ArrayType("ndarray", (np.ndarray,), {}),
     id(np.r_): _Joiner(np.r_),
     id(np.c_): _Joiner(np.c_),
+    **{id(each.original): each for each in python_functions.SUBSTITUTES},
 }
 """By the original's id, so that `init is np.zeros` holds between two substitutes."""
 
@@ -157,12 +160,15 @@ def _call(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         return known.call(function, args, options)
     function = special.BY_NAME[function.__name__] if _is_scipys(function) else function
     if function in trace.rules or function in _CONSTRUCTORS:
+        has_tracer = any(map(known.is_traced, known.leaves((args, options))))
+        if args and not has_tracer and function not in _TAKE_ANYTHING:  # it is here for a size
+            args = trace.apply(np.asarray, args[0]), *args[1:]
         return trace.apply(function, *args, **options)
     return known.call(function, args, options)
 
 
 def _is_list_of_traced(value: Any) -> bool:
-    return type(value) in (list, tuple) and known.holds_traced(value)
+    return type(value) in (list, tuple) and any(map(known.is_traced, known.leaves(value)))
 
 
 def _is_scalar_type(value: Any) -> bool:
@@ -185,7 +191,7 @@ def _function_substitute(value: Any, all_functions: bool) -> Any:
     ) and type(value) in (np.ufunc, type(np.sum))
     if value in _CONSTRUCTORS or _is_scipys(value) or (all_functions and is_public):
         return _ONE_EACH.setdefault(id(value), _Function(value))
-    return value
+    return _ONE_EACH[id(value)] if value in (len, math.sqrt, math.pow) else value
 
 
 def substituted(value: Any, reach: Reach, all_functions: bool) -> Any:

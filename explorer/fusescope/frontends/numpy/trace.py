@@ -11,19 +11,26 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from fusescope.errors import FusescopeError, LimitError, ShapeError, UnsupportedError
+from fusescope.errors import (
+    FusescopeError,
+    LimitError,
+    ShapeError,
+    SizeNeededError,
+    UnsupportedError,
+)
 from fusescope.frontends.base import is_array, is_cupy
-from fusescope.frontends.numpy import known, layout, memory
+from fusescope.frontends.numpy import formulas, known, layout, memory
 from fusescope.frontends.numpy.known import KnownArray
-from fusescope.frontends.numpy.layout import UNKNOWN
+from fusescope.frontends.numpy.layout import SIZES, UNKNOWN
 from fusescope.frontends.numpy.libraries import LibraryCall, library_call
 from fusescope.frontends.numpy.selected import UNKNOWN_LENGTH, Selected, ValueNumbers
 from fusescope.frontends.numpy.tracer import REAL_TARGET, Tracer
 from fusescope.frontends.tracing import frames, trace
 from fusescope.frontends.tracing.aliases import View
 from fusescope.frontends.tracing.runs import Level
-from fusescope.ir.dtypes import Array, DType, Shape, as_dtype
+from fusescope.ir.dtypes import INT64, Array, DType, Shape, as_dtype
 from fusescope.ir.graph import MAX_OPS, Graph, Node, Origin
+from fusescope.ir.sizes import Guards, Size, is_dynamic
 
 Rule = Callable[..., Any]
 """Takes the trace, then a NumPy function's own arguments. A Node that it returns is a new array."""
@@ -61,6 +68,10 @@ class Trace(trace.Trace):
         self.value_numbers = ValueNumbers()
         self.assumes = 0  # the assumptions about layout that a result depends on
         self.rules = rules
+        self.has_sizes = False
+        self.size_guards.numpy = self
+        self._layout_guards = Guards(is_tracing=True, place=self.size_guards.place)
+        """What `SIZES` assumes. They become the program's only if a result depends on it."""
         self._arguments = self._calls = self._operands_assume = 0
         self._is_running = self._inside_rule = False
         self._library: LibraryCall | None = None  # that `refusal` arose in
@@ -77,6 +88,7 @@ class Trace(trace.Trace):
         node = self.builder.input(name, shape, example.dtype)
         assumes = layout.contiguous_argument(self._arguments)
         self._arguments += 1
+        self.has_sizes |= is_dynamic(*shape)
         return Tracer(self, memory.Placed(View(node), layout.contiguous(node.shape, assumes)))
 
     def view_of(self, value: object) -> View | None:
@@ -120,8 +132,13 @@ class Trace(trace.Trace):
     def was_written(self, argument: Tracer) -> bool:
         """In another layout, a write to a reshaped copy would have reached the argument."""
         storage = argument.memory.storage
-        self.assumes |= storage.relies_on & ~UNKNOWN
+        self._rely_on(storage.relies_on & ~UNKNOWN)
         return bool(storage.writes or storage.relies_on & UNKNOWN)
+
+    def _rely_on(self, assumptions: int) -> None:
+        self.assumes |= assumptions
+        if assumptions & SIZES:
+            self.size_guards.found.update(self._layout_guards.found)
 
     def kept(self, graph: Graph) -> Iterable[str]:
         """The user's own dead code stays, but not the views that were only written through."""
@@ -174,6 +191,20 @@ class Trace(trace.Trace):
             self._library = self._running_library()
             self.met_real_array |= self._library is not None  # it may have a substitute
         super().refuse(message)
+
+    def ufunc_of_sizes(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        return self.apply(getattr(np.ufunc, method), ufunc, *inputs, **options)
+
+    def needs_size(self, error: SizeNeededError) -> None:
+        """It is kept as a refusal is. A substitute may do without the value."""
+        self.met_real_array = True
+        if self.refusal is None:
+            self.refusal, self._library = error, self._running_library()
+
+    def formula_of(self, tracer: Tracer) -> Any:
+        if not self.has_sizes or not self._is_running or type(tracer) is not Tracer:
+            return None
+        return formulas.formula_of(self.builder.nodes, self._read(tracer))
 
     def _running_library(self) -> LibraryCall | None:
         stack = takewhile(lambda pair: pair[0] is not self.outermost, traceback.walk_stack(None))
@@ -235,6 +266,9 @@ class Trace(trace.Trace):
             node = self._read(value)
         elif type(value) in (bool, int, float):
             return self.builder.constant(value, dtype)
+        elif is_dynamic(value):
+            _check_range(value, dtype)
+            return self.builder.constant(value, dtype)
         elif holds_tracers(value):
             node = self._read(np.stack([self.new(self.node(item, dtype)) for item in value]))
         else:
@@ -250,7 +284,7 @@ class Trace(trace.Trace):
             raise UnsupportedError(_LEAKED)
         view: View = tracer.memory
         node = view.read(self.builder)
-        self.assumes |= view.relies_on | view.storage.relies_on
+        self._rely_on(view.relies_on | view.storage.relies_on)
         if self.assumes & UNKNOWN:
             raise UnsupportedError(_LAYOUT_DECIDES)
         self._operands_assume |= tracer.placed.layout.passed_on
@@ -294,7 +328,7 @@ class Trace(trace.Trace):
         """The array that shares memory with `base`. View ops made `node` from its value."""
         if base.is_scalar:
             return self.new(node, is_scalar=not node.shape)
-        return Tracer(self, memory.derive(self.builder, base.placed, node))
+        return Tracer(self, memory.derive(self.builder, base.placed, node, self._layout_guards))
 
     def read_only_view(self, base: Tracer, node: Node) -> Any:
         """A view in any layout, even where the ops that made `node` include a reshape."""
@@ -303,7 +337,7 @@ class Trace(trace.Trace):
     def contiguous(self, array: Tracer) -> Tracer:
         """An array that shares memory with `array` if that is C-contiguous, else a copy."""
         self._read(array)
-        return Tracer(self, memory.contiguous(array.placed), array.is_scalar)
+        return Tracer(self, memory.contiguous(array.placed, self._layout_guards), array.is_scalar)
 
     def target(self, value: Any) -> Tracer:
         """`value`, if it can be written to."""
@@ -325,7 +359,15 @@ class Trace(trace.Trace):
 def holds_tracers(value: Any) -> bool:
     if type(value) in (list, tuple):
         return any(map(holds_tracers, value))
-    return known.is_traced(value)
+    return known.is_traced(value) or is_dynamic(value)
+
+
+def _check_range(size: Any, dtype: DType | None) -> None:
+    """As NumPy does of a Python int. That it fits is a guard."""
+    if type(size) is Size and dtype is not None and dtype.kind in "iu" and dtype != INT64:
+        limits = np.iinfo(dtype)
+        if size < limits.min or (dtype.itemsize < 8 and size > limits.max):
+            raise OverflowError(f"`{size}` is {size.example}, out of bounds for {dtype.name}")
 
 
 def real_array(value: Any) -> Array:

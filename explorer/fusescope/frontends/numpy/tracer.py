@@ -12,6 +12,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from fusescope.frontends.numpy.memory import Placed
 from fusescope.ir.dtypes import DType, Shape, describe
+from fusescope.ir.sizes import is_dynamic
 
 _UNKNOWN = "an array's values, which are not known while tracing."
 _BRANCH = (
@@ -56,6 +57,8 @@ class Owner(Protocol):
 
     def refuse(self, message: str) -> NoReturn: ...
 
+    def formula_of(self, tracer: "Tracer") -> Any: ...
+
 
 class Tracer(NDArrayOperatorsMixin):
     """`is_scalar` marks what NumPy would hold as a scalar, which cannot be written to."""
@@ -89,6 +92,10 @@ class Tracer(NDArrayOperatorsMixin):
     mT = property(np.matrix_transpose)
     real = property(lambda self: self)
     device = "cpu"
+
+    def formula(self) -> Any:
+        """Its value, if it is a scalar that follows from run-time sizes alone. Otherwise None."""
+        return self.owner.formula_of(self)
 
     def __repr__(self) -> str:
         return f"traced {describe(self.shape, self.dtype)}"
@@ -186,7 +193,7 @@ class Tracer(NDArrayOperatorsMixin):
     # What needs the values
 
     def __bool__(self) -> bool:
-        self.owner.refuse(_BRANCH)
+        return self.owner.refuse(_BRANCH) if (value := self.formula()) is None else bool(value)
 
     def __contains__(self, value: object) -> bool:
         self.owner.refuse(_BRANCH)
@@ -202,6 +209,8 @@ class Tracer(NDArrayOperatorsMixin):
     def _refuse(self, message: str) -> NoReturn:
         """`table[ids]` and `real[:] = x` both ask for values. The bytecode tells them apart."""
         self.owner.met_real_array = True
+        if is_dynamic(value := self.formula()):
+            value.needed()
         self.owner.refuse(_BY_INSTRUCTION.get(instruction_of(sys._getframe(2)), message))
 
 

@@ -8,15 +8,23 @@ import numpy as np
 
 from fusescope.errors import ShapeError, UnsupportedError
 from fusescope.frontends.composites import indexing, movement
-from fusescope.frontends.numpy.rules.operands import common_dtype, integers, operand, require
+from fusescope.frontends.numpy.rules.operands import (
+    common_dtype,
+    integer,
+    integers,
+    operand,
+    require,
+    strong,
+)
 from fusescope.frontends.numpy.trace import Rule, Trace, holds_tracers
 from fusescope.ir.builder import normal_axis
 from fusescope.ir.dtypes import BOOL, as_dtype
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import is_dynamic
 
 
 def _parts(trace: Trace, arrays: Any, dtype: Any, casting: Any) -> list[Node]:
-    values = [operand(trace, np.asarray(v) if type(v) in (int, float) else v) for v in arrays]
+    values = [strong(trace, value) for value in arrays]
     dtype = common_dtype(values) if dtype is None else as_dtype(dtype)
     for source in dict.fromkeys(value.dtype for value in values):
         if not np.can_cast(source, dtype, casting):
@@ -94,6 +102,19 @@ def _joined(raise_rank: Callable[[Any], Any], axis: int, trace: Trace, items: An
     return _concatenate(trace, [raise_rank(trace.new(trace.node(x, dtype))) for x in items], axis)
 
 
+def _pairs(widths: Any, rank: int) -> list[tuple[int, int]]:
+    """No array holds a run-time size, so their places in a list are broadcast instead."""
+    found: list[int] = []
+
+    def places(value: Any) -> Any:
+        if np.iterable(value):
+            return [*map(places, value)]
+        found.append(integer(value))
+        return len(found) - 1
+
+    return [(found[a], found[b]) for a, b in np.broadcast_to(places(widths), (rank, 2))]
+
+
 def _pad(
     trace: Trace,
     array: Any,
@@ -108,12 +129,11 @@ def _pad(
     rank = len(x.shape)
     if isinstance(pad_width, dict):
         by_axis = {normal_axis(axis, rank): width for axis, width in pad_width.items()}
-        pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(rank)]
-    pairs = np.broadcast_to(np.asarray(pad_width), (rank, 2))
-    widths = [(before, after) for before, after in map(integers, pairs)]
+        pad_width = [_pairs(by_axis.get(axis, 0), 1)[0] for axis in range(rank)]
+    widths = _pairs(pad_width, rank)
     if mode != "constant":
         return trace.new(movement.pad_from_inside(builder, x, widths, mode))
-    if np.size(constant_values) == 1:
+    if is_dynamic(constant_values) or np.size(constant_values) == 1:
         return trace.new(builder.pad(x, widths, trace.node(constant_values, x.dtype)))
     # Later axes own the corners.
     for axis, fills in enumerate(np.broadcast_to(np.asarray(constant_values), (rank, 2))):
@@ -128,8 +148,9 @@ def _roll(trace: Trace, a: Any, shift: Any, axis: Any = None) -> Any:
     builder, x = trace.builder, trace.node(a)
     if axis is None:
         x, axis = builder.reshape(x, [x.size]), 0
-    for elements, along in np.broadcast(integers(shift), integers(axis)):
-        x = movement.roll(builder, x, int(along), int(elements))
+    shifts = integers(shift)
+    for k, along in np.broadcast(np.arange(len(shifts)), integers(axis)):
+        x = movement.roll(builder, x, int(along), shifts[k])
     return trace.new(builder.reshape(x, a.shape))
 
 
@@ -143,7 +164,9 @@ def _repeat(trace: Trace, a: Any, repeats: Any, axis: Any = None) -> Any:
         x, axis = builder.reshape(x, [x.size]), axis or 0
     if len(counts) == 1:
         return trace.new_in_c_order(movement.repeat(builder, x, axis, counts[0]))
-    sources = np.repeat(np.arange(x.shape[normal_axis(axis, len(x.shape))]), counts)
+    if (size := x.shape[normal_axis(axis, len(x.shape))]) != len(counts):
+        raise ShapeError(f"{len(counts)} counts do not fit an axis of size {size}.")
+    sources = np.repeat(np.arange(len(counts)), counts)
     return trace.new_in_c_order(indexing.take(builder, x, builder.constant(sources), axis))
 
 
@@ -152,7 +175,7 @@ def _triangle(upper: bool, trace: Trace, m: Any, k: int = 0) -> Node:
     if not x.shape:
         raise ShapeError("A value of rank 0 has no triangle.")
     square = trace.builder.broadcast(x, x.shape * 2) if len(x.shape) == 1 else x
-    return movement.triangle(trace.builder, square, k, upper)
+    return movement.triangle(trace.builder, square, integer(k), upper)
 
 
 def _diag(trace: Trace, v: Any, k: int = 0) -> Any:

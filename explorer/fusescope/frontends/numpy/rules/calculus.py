@@ -1,6 +1,5 @@
 """Functions of sampled curves: grids, derivatives, integrals, polynomials and convolutions."""
 
-import operator
 from functools import partial
 from typing import Any
 
@@ -9,31 +8,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fusescope.errors import ShapeError
 from fusescope.frontends.composites.movement import distinct_axes
-from fusescope.frontends.numpy.rules.operands import axes_of, common_dtype, operand, require
+from fusescope.frontends.numpy.rules.operands import (
+    axes_of,
+    common_dtype,
+    is_weak,
+    operand,
+    require,
+)
 from fusescope.frontends.numpy.trace import Rule, Trace
 from fusescope.ir.dtypes import FLOAT64, accumulator_of, is_float
-
-
-def _linspace(
-    trace: Trace,
-    start: Any,
-    stop: Any,
-    num: int = 50,
-    endpoint: bool = True,
-    retstep: bool = False,
-    dtype: Any = None,
-) -> Any:
-    ends = [operand(trace, start), operand(trace, stop)]
-    working = common_dtype([*ends, 1.0])
-    start, stop = np.broadcast_arrays(*(trace.new(trace.node(end, working)) for end in ends))
-    intervals = operator.index(num) - endpoint
-    position = trace.new(trace.builder.iota(num)).reshape(num, *[1] * start.ndim)
-    step = (stop - start) / max(intervals, 1)
-    y = position.astype(working) * step + start
-    y = np.where(position == num - 1, stop, y) if endpoint and num > 1 else y
-    if dtype is not None:
-        y = (np.floor(y) if np.issubdtype(dtype, np.integer) else y).astype(dtype)
-    return (y, step if intervals > 0 else np.nan) if retstep else y
+from fusescope.ir.sizes import is_dynamic, same
 
 
 def _meshgrid(
@@ -51,11 +35,17 @@ def _meshgrid(
     return tuple(grid.copy() for grid in grids) if copy else grids
 
 
+def _is_number(value: Any) -> bool:
+    return is_weak(value) or not value.ndim
+
+
 def _slopes(f: Any, spacing: Any, edge_order: int) -> list[Any]:
     """Along the last axis: at the start, inside and at the end."""
     a, b, c = f[..., :-2], f[..., 1:-1], f[..., 2:]
-    if np.ndim(spacing) == 0:
-        steps = np.ones(f.shape[-1] - 1, f.dtype) * spacing
+    if _is_number(spacing):
+        count = f.shape[-1] - 1
+        ones = np.ones_like(f, shape=count) if is_dynamic(count) else np.ones(count, f.dtype)
+        steps = ones * spacing
         inside = (c - a) / (2.0 * spacing)
     elif np.shape(spacing) != f.shape[-1:]:
         raise ShapeError(
@@ -85,7 +75,7 @@ def _gradient(trace: Trace, f: Any, *varargs: Any, axis: Any = None, edge_order:
     f = f if is_float(f.dtype) else f.astype(FLOAT64)
     axes = distinct_axes(axes_of(axis, f.ndim), f.ndim)
     spacings = [operand(trace, each) for each in varargs] or [1.0]
-    if len(spacings) == 1 and np.ndim(spacings[0]) == 0:
+    if len(spacings) == 1 and _is_number(spacings[0]):
         spacings *= len(axes)
     if len(spacings) != len(axes) or any(f.shape[k] <= edge_order for k in axes):
         raise ShapeError(
@@ -103,7 +93,7 @@ def _gradient(trace: Trace, f: Any, *varargs: Any, axis: Any = None, edge_order:
 def _trapezoid(trace: Trace, y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     y = trace.array(y)
     if x is not None and (x := trace.array(x)).ndim == 1:
-        dx = np.diff(x).reshape([len(x) - 1 if k == axis % y.ndim else 1 for k in range(y.ndim)])
+        dx = np.diff(x).reshape([x.size - 1 if k == axis % y.ndim else 1 for k in range(y.ndim)])
     elif x is not None:
         dx = np.diff(x, axis=axis)
     leading = (slice(None),) * (axis % y.ndim)
@@ -131,14 +121,15 @@ def _convolve(correlates: bool, trace: Trace, a: Any, v: Any, mode: str | None =
     before = (reach + (not (correlates and swaps))) // 2
     widths = {"full": (reach, reach), "same": (before, reach - before), "valid": (0, 0)}[mode]
     terms = sliding_window_view(np.pad(long, widths), short.size) * short[::-1]
-    if any(widths) and is_float(dtype):  # the padding times an infinite weight would be NaN
+    if not same(widths, (0, 0)) and is_float(
+        dtype
+    ):  # the padding times an infinite weight would be NaN
         inside = sliding_window_view(np.pad(np.ones_like(long, bool), widths), short.size)
         terms = np.where(inside, terms, 0)
     return terms.sum(-1, terms.dtype).astype(dtype)
 
 
 RULES: dict[Any, Rule] = {
-    np.linspace: _linspace,
     np.meshgrid: _meshgrid,
     np.gradient: _gradient,
     np.trapezoid: _trapezoid,

@@ -10,6 +10,7 @@ from fusescope.frontends.numpy.rules.operands import common_dtype, integers, sam
 from fusescope.frontends.numpy.trace import Rule, Trace
 from fusescope.ir.dtypes import as_dtype
 from fusescope.ir.graph import VIEWS, Node
+from fusescope.ir.sizes import same
 
 
 def _factors(trace: Trace, a: Any, b: Any) -> tuple[Node, Node]:
@@ -92,14 +93,14 @@ def _einsum(trace: Trace, equation: Any, *operands: Any, optimize: Any = False) 
     result = contractions.einsum(trace.builder, equation, nodes)
     if len(nodes) == 1 and result.shape and _is_view_of(trace, result, nodes[0]):
         # With nothing to sum, NumPy returns a view.
-        is_transpose = result.size == nodes[0].size
+        is_transpose = same(result.size, nodes[0].size)
         return (trace.view if is_transpose else trace.read_only_view)(arrays[0], result)
     trace.lose_layout()
     return result
 
 
 def _is_view_of(trace: Trace, node: Node, base: Node) -> bool:
-    while node is not base and node.op in VIEWS:
+    while node is not base and (node.op in VIEWS or node.op == "gather"):
         node = trace.builder.nodes[node.inputs[0]]
     return node is base
 

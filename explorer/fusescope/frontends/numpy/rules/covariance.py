@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fusescope.errors import ShapeError
+from fusescope.frontends.numpy.rules.operands import at_least
 from fusescope.frontends.numpy.trace import Rule, Trace
 from fusescope.ir.dtypes import FLOAT64
 
@@ -26,14 +27,14 @@ def _cov(
         raise ShapeError("np.cov takes vectors and matrices.")
     # NumPy's versions differ on whether one row is a variable under rowvar=False.
     turned = [
-        not rowvar and each.ndim == 2 and (len(each) != 1 or (k == 0 and _turns_one_row()))
+        not rowvar and each.ndim == 2 and (each.shape[0] != 1 or (k == 0 and _turns_one_row()))
         for k, each in enumerate(given)
     ]
     x = np.vstack([each.T if turns else each for each, turns in zip(given, turned, strict=True)])
     ddof = int(not bias) if ddof is None else ddof
     if fweights is None and aweights is None:
         centred = x - x.mean(1, keepdims=True)
-        weighted, count = centred, max(x.shape[1] - ddof, 0)
+        weighted, count = centred, at_least(trace, x.shape[1] - ddof, 0, x.dtype)
     else:
         f, a = (1 if w is None else trace.array(w).astype(FLOAT64) for w in (fweights, aweights))
         weights: Any = f * a

@@ -7,10 +7,10 @@ import numpy as np
 
 from fusescope.errors import ShapeError
 from fusescope.frontends.numpy.memory import READ_ONLY
-from fusescope.frontends.numpy.rules.operands import integers, require
+from fusescope.frontends.numpy.rules.operands import integers, is_weak, require, sample
 from fusescope.frontends.numpy.trace import Rule, Trace
 from fusescope.frontends.numpy.tracer import Tracer
-from fusescope.ir.dtypes import INT64, as_dtype, is_half
+from fusescope.ir.dtypes import as_dtype, is_half
 from fusescope.ir.graph import Node
 
 
@@ -117,15 +117,8 @@ def _blank(rule: Rule) -> Rule:
     return update_wrapper(empty, rule)
 
 
-def _arange(trace: Trace, *args: Any, **options: Any) -> Any:
-    values = np.arange(*args, **options)
-    if values.dtype == INT64 and np.array_equal(values, np.arange(values.size)):
-        return trace.builder.iota(values.size)
-    return trace.node(values)
-
-
 def _result_type(trace: Trace, *values: Any) -> Any:
-    return np.result_type(*(value.dtype if type(value) is Tracer else value for value in values))
+    return np.result_type(*(sample(x) if type(x) is Tracer or is_weak(x) else x for x in values))
 
 
 RULES: dict[Any, Rule] = {
@@ -147,8 +140,6 @@ RULES: dict[Any, Rule] = {
     np.zeros_like: _filled_like(0),
     np.empty_like: _blank(_filled_like(0)),
     np.ones_like: _filled_like(1),
-    np.arange: _arange,
-    np.eye: lambda trace, *args, **options: trace.node(np.eye(*args, **options)),
     np.result_type: _result_type,
     np.iscomplexobj: lambda trace, x: False,
     np.isrealobj: lambda trace, x: True,

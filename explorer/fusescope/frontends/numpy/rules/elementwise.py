@@ -7,7 +7,7 @@ import numpy as np
 
 from fusescope.errors import ShapeError, UnsupportedError
 from fusescope.frontends.numpy import extras
-from fusescope.frontends.numpy.rules.operands import operand, sample
+from fusescope.frontends.numpy.rules.operands import is_weak, operand, sample
 from fusescope.frontends.numpy.trace import Rule, Trace
 from fusescope.ir.dtypes import BOOL, FLOAT64, as_dtype, is_float, is_integer
 from fusescope.ir.graph import Node
@@ -88,10 +88,7 @@ def _isclose(
     trace: Trace, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
 ) -> Any:
     a, b = operand(trace, a), operand(trace, b)
-    if type(b) is int:
-        b = float(b)
-    elif type(b) is not float:
-        b = b.astype(np.result_type(b.dtype, 1.0))
+    b = b * 1.0 if is_weak(b) else b.astype(np.result_type(b.dtype, 1.0))
     close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return close | np.isnan(a) & np.isnan(b) if equal_nan else close
 

@@ -10,7 +10,7 @@ import numpy as np
 from fusescope.errors import ShapeError, UnsupportedError
 from fusescope.frontends.composites import indexing
 from fusescope.frontends.numpy.rules import selections
-from fusescope.frontends.numpy.rules.operands import integers, is_weak, operand, require, sample
+from fusescope.frontends.numpy.rules.operands import integers, operand, require, sample, strong
 from fusescope.frontends.numpy.rules.searching import raising_unless
 from fusescope.frontends.numpy.rules.subscripts import Subscript, index_array, parse
 from fusescope.frontends.numpy.rules.ufuncs import loop_dtypes
@@ -19,6 +19,7 @@ from fusescope.frontends.numpy.trace import Rule, Trace
 from fusescope.ir.builder import broadcast_shapes, normal_axis
 from fusescope.ir.dtypes import BOOL, INT64, Shape, is_float
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import proving, same
 
 _COMBINES = {
     np.add: "sum",
@@ -73,13 +74,14 @@ def _fitted(trace: Trace, value: Any, array: Any, shape: Shape) -> Node:
 def _setitem(trace: Trace, array: Any, key: Any, value: Any) -> None:
     subscript = parse(trace, trace.target(array).shape, key)
     place = (array.memory, subscript.slices, subscript.shape)
-    if subscript.is_basic and getattr(value, "selected_by", None) == place:
-        return  # Python ends `x[1:] += y` by assigning the view to itself.
+    with proving():
+        if subscript.is_basic and getattr(value, "selected_by", None) == place:
+            return  # Python ends `x[1:] += y` by assigning the view to itself.
     builder, view = trace.builder, _basic_view(trace, array, subscript)
     if subscript.is_basic:
         result = _fitted(trace, value, array, view.shape)
     elif subscript.mask is not None and (
-        type(value) is Selected or np.size(operand(trace, value)) != 1
+        type(value) is Selected or not same(strong(trace, value).size, 1)
     ):
         result = trace.node(selections.assigned_through_mask(trace, view, subscript, value))
     elif subscript.mask is not None:
@@ -99,7 +101,7 @@ def _at(trace: Trace, ufunc: np.ufunc, array: Any, key: Any, values: Any = None)
             f"It works for {', '.join(supported.__name__ for supported in _COMBINES)}."
         )
     subscript = parse(trace, trace.target(array).shape, key)
-    values = operand(trace, np.asarray(values) if is_weak(values) else values)
+    values = strong(trace, values)
     dtype = loop_dtypes(ufunc, [array, values])[-1]
     # NumPy narrows after each element. Narrowing the values first is alike only within one kind.
     wraps_alike = _COMBINES[ufunc] in ("sum", "prod") and {dtype.kind, array.dtype.kind} <= {*"iu"}
@@ -173,7 +175,7 @@ def _unravel_index(trace: Trace, indices: Any, shape: Any) -> tuple[Any, ...]:
 def _fill_diagonal(trace: Trace, a: Any, val: Any, wrap: bool = False) -> None:
     """Too few values are repeated."""
     shape = trace.target(a).shape
-    if len(shape) < 2 or (len(shape) > 2 and len(set(shape)) > 1):
+    if len(shape) < 2 or (len(shape) > 2 and any(n != shape[0] for n in shape)):
         raise ShapeError(f"np.fill_diagonal takes a matrix or a cube, not the shape {shape}.")
     require("wrap", wrap and shape[0] > shape[1] + 1, False)
     values = trace.new(trace.node(val, a.dtype)).flatten()

@@ -15,6 +15,7 @@ from fusescope.frontends.numpy.trace import Rule, Trace
 from fusescope.ir.dtypes import BOOL, FLOAT64, INT64, DType, accumulator_of, as_dtype, is_float
 from fusescope.ir.graph import Node
 from fusescope.ir.ops import COMBINERS
+from fusescope.ir.sizes import Size, same
 
 REDUCTION_OF: dict[np.ufunc, str] = {
     np.add: "sum",
@@ -62,11 +63,18 @@ def _reduce(
         # Even a sum over no axes starts from 0.0, which turns -0.0 into 0.0.
         return builder.reduce(op, x, axes, keepdims) if axes or op == "sum" else x
     start = builder.reshape(trace.node(initial, dtype), ())
-    if any(x.shape[axis] == 0 for axis in axes):
+    if any(same(x.shape[axis], 0) for axis in axes):
         shape = [1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k not in axes]
         return builder.broadcast(start, shape)
-    total = builder.reduce(op, x, axes, keepdims) if axes else x
+    total = builder.reduce(op, x, axes, keepdims, may_be_empty=True) if axes else x
     return builder.elementwise(COMBINERS[op].elementwise, start, total)
+
+
+def _prod(trace: Trace, a: Any, *args: Any, **options: Any) -> Node:
+    """The host works out `np.prod(x.shape)`."""
+    if type(a) in (tuple, list) and {*map(type, a)} <= {int, Size} and not (args or options):
+        return trace.node(math.prod(a), INT64)
+    return _reduce(np.multiply, trace, a, *args, **options)
 
 
 def _without_dtype(ufunc: np.ufunc) -> Rule:
@@ -163,7 +171,7 @@ def _average(
         return _mean(trace, a, axis, keepdims=keepdims)
     weights = trace.array(weights)
     dtype = np.average(sample(a), weights=sample(weights)).dtype
-    if weights.shape != a.shape:
+    if weights.ndim != a.ndim or weights.shape != a.shape:
         if axis is None or weights.shape != (a.shape[axis],):
             raise ShapeError(f"Weights of shape {weights.shape} do not fit {a.shape} on {axis=}.")
         weights = weights.reshape([n if k == axis % a.ndim else 1 for k, n in enumerate(a.shape)])
@@ -233,7 +241,7 @@ def _ptp(trace: Trace, a: Any, axis: Any = None, *, keepdims: bool = False) -> A
 
 RULES: dict[Any, Rule] = {
     np.sum: partial(_reduce, np.add),
-    np.prod: partial(_reduce, np.multiply),
+    np.prod: _prod,
     np.max: _without_dtype(np.maximum),
     np.amax: _without_dtype(np.maximum),
     np.min: _without_dtype(np.minimum),

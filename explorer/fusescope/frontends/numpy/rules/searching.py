@@ -7,10 +7,11 @@ import numpy as np
 
 from fusescope.errors import ShapeError, UnsupportedError
 from fusescope.frontends.composites.searching import search_sorted
-from fusescope.frontends.numpy.rules.operands import common_dtype, operand, require, sample
+from fusescope.frontends.numpy.rules.operands import common_dtype, integer, operand, require, sample
 from fusescope.frontends.numpy.trace import Rule, Trace, holds_tracers
 from fusescope.frontends.numpy.tracer import Tracer
 from fusescope.ir.dtypes import FLOAT64, INT64, is_float
+from fusescope.ir.sizes import at_most
 
 MOST_COMPARED = 64
 """np.isin searches a constant set that is larger."""
@@ -47,9 +48,9 @@ def _digitize(trace: Trace, x: Any, bins: Any, right: bool = False) -> Any:
     side: Any = "left" if right else "right"
     bins = operand(trace, bins)
     rising = np.searchsorted(trace.array(bins), x, side)
-    if len(bins) < 2 or (type(bins) is not Tracer and bins[0] <= bins[-1]):
+    if at_most(bins.size, 1) or (type(bins) is not Tracer and bins[0] <= bins[-1]):
         return rising
-    falling = len(bins) - np.searchsorted(trace.array(bins[::-1]), x, side)
+    falling = bins.size - np.searchsorted(trace.array(bins[::-1]), x, side)
     return np.where(bins[0] <= bins[-1], rising, falling)[()]
 
 
@@ -74,10 +75,10 @@ def _isin(
 def _interp(trace: Trace, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     x = trace.array(x).astype(FLOAT64)
     xp, fp = (_vector(trace, name, v).astype(FLOAT64) for name, v in (("xp", xp), ("fp", fp)))
-    if len(xp) != len(fp) or not len(xp):
-        raise ShapeError(f"np.interp has {len(xp)} points and {len(fp)} values.")
+    if xp.size != fp.size or not xp.size:
+        raise ShapeError(f"np.interp has {xp.size} points and {fp.size} values.")
     y = fp[-1]
-    if len(xp) > 1:
+    if xp.size > 1:
         k = np.searchsorted(xp[1:-1], x, "right")
         x0, x1, y0, y1 = xp[k], xp[k + 1], fp[k], fp[k + 1]
         slope = (y1 - y0) / (x1 - x0)
@@ -105,7 +106,7 @@ def _weights_of(trace: Trace, x: Any, weights: Any) -> Any:
 
 
 def _bincount(trace: Trace, x: Any, weights: Any = None, minlength: int = 0) -> Any:
-    size = operator.index(minlength)
+    size = integer(minlength)
     if not holds_tracers(x):
         size = len(np.bincount(x, minlength=size))
     elif size < 1:
@@ -148,7 +149,7 @@ def _histogram(
     a = trace.array(a)
     a = a.astype(np.uint8) if a.dtype.kind == "b" else a
     edges, weights = _edges(trace, a, bins, range), _weights_of(trace, a, weights)
-    size = len(edges) - 1
+    size = edges.size - 1
     inside = (a >= edges[0]) & (a <= edges[-1])  # one more bin takes the rest
     found = np.where(inside, np.searchsorted(edges[1:-1], a, "right"), size)
     counts = _counted(trace, found, size + 1, weights)[:-1]

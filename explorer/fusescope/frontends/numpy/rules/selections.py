@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from fusescope.errors import UnsupportedError
+from fusescope.frontends.numpy.rules.operands import at_least
 from fusescope.frontends.numpy.rules.subscripts import Subscript, parse
 from fusescope.frontends.numpy.selected import UNKNOWN_LENGTH, Selected
 from fusescope.frontends.numpy.trace import Trace, holds_tracers
 from fusescope.frontends.numpy.tracer import Tracer
 from fusescope.ir.dtypes import BOOL, INT64
+from fusescope.ir.sizes import same
 
 _TWO_MASKS = (
     "These selections come from different masks, and whether their lengths agree is not known "
@@ -129,14 +131,14 @@ def _axis_after(trace: Trace, array: Selected, key: Any) -> int:
     subscript = parse(trace, tuple(shape), key)
     if not subscript.is_basic or subscript.slices[array.axis] != slice(None):
         raise UnsupportedError(UNKNOWN_LENGTH)
-    return subscript.shape.index(_ANY_LENGTH)
+    return [same(size, _ANY_LENGTH) for size in subscript.shape].index(True)
 
 
 def _place_of(trace: Trace, array: Selected, index: Any) -> Any:
     """Of the selected element with this number. It is past the end if there is none."""
     counts, index = np.cumsum(trace.new(array.mask)), trace.array(index).astype(INT64)
     index = np.where(index < 0, index + counts[-1], index)
-    return np.where(index < 0, len(counts), np.searchsorted(counts, index, "right"))[()]
+    return np.where(index < 0, counts.size, np.searchsorted(counts, index, "right"))[()]
 
 
 def getitem(trace: Trace, function: Any, array: Any, key: Any) -> Any:
@@ -186,7 +188,9 @@ def _scatter(trace: Trace, write: Callable[..., Any], array: Any, key: Any, valu
     if any(item is None or item is Ellipsis for item in items[:axis]):
         raise UnsupportedError(UNKNOWN_LENGTH)
     size, index = array.shape[axis], items[axis].values.astype(INT64)
-    index = np.where((index < -size) | (index >= size), size + 1, index % max(size, 1))
+    index = np.where(
+        (index < -size) | (index >= size), size + 1, index % at_least(trace, size, 1, INT64)
+    )
     index = np.where(spread_mask(trace, items[axis]), index, size)
     padded = np.pad(array, [(0, int(k == axis)) for k in range(array.ndim)])
     write(padded, (*safe[:axis], index, *safe[axis + 1 :]), values_of(value))

@@ -8,6 +8,7 @@ import numpy as np
 from fusescope.errors import ShapeError, UnsupportedError
 from fusescope.frontends.composites import sorting
 from fusescope.frontends.composites.movement import distinct_axes
+from fusescope.frontends.composites.searching import bits_for
 from fusescope.frontends.numpy.rules.operands import axes_of, integers, require, sample
 from fusescope.frontends.numpy.trace import Rule, Trace, holds_tracers
 from fusescope.ir.dtypes import as_dtype
@@ -36,7 +37,7 @@ def _partition(sort: Any, trace: Trace, a: Any, kth: Any, axis: int | None = -1)
     """A sorted row is partitioned around every rank."""
     result = sort(trace.array(a), axis)
     size = result.shape[axis or 0]
-    if result.size and not all(-size <= rank < size for rank in integers(kth)):
+    if not all(-size <= rank < size for rank in integers(kth)) and result.size:
         raise ShapeError(f"An axis of size {size} has no rank {kth}.")
     return result
 
@@ -70,12 +71,17 @@ def _quantile(
     builder, x, apply = trace.builder, trace.node(a), trace.builder.elementwise
     dtype = as_dtype(function(sample(x), q).dtype)
 
-    def blend(lower: Node, upper: Node, weight: float) -> Node:
+    def blend(lower: Node, upper: Node, weight: Node | float) -> Node:
         """From the nearer end, as NumPy does."""
         lower, upper = builder.cast(lower, dtype), builder.cast(upper, dtype)
-        start, weight = (upper, weight - 1) if weight >= 0.5 else (lower, weight)
-        step = apply("mul", apply("sub", upper, lower), builder.constant(weight, dtype))
-        return apply("add", start, step)
+        if isinstance(weight, Node):
+            is_late = apply("ge", weight, builder.constant(0.5))
+            start = apply("where", is_late, upper, lower)
+            share = builder.cast(apply("sub", weight, builder.cast(is_late, weight.dtype)), dtype)
+        else:
+            start, weight = (upper, weight - 1) if weight >= 0.5 else (lower, weight)
+            share = builder.constant(weight, dtype)
+        return apply("add", start, apply("mul", apply("sub", upper, lower), share))
 
     axes = axes_of(axis, len(x.shape))
     found = [sorting.between(builder, x, axes, keepdims, share, blend) for share in shares.flat]
@@ -91,7 +97,7 @@ def _around(trace: Trace, a: Any, axis: Any, keepdims: bool, shares: Any) -> lis
     rows = trace.new(sorting.along_one_axis(trace.builder, x, axes))
     if not rows.shape[-1]:
         raise ShapeError("An axis of size 0 has no median or quantile.")
-    bits = 62 - rows.shape[-1].bit_length()  # after the binary point
+    bits = 62 - bits_for(rows.shape[-1])  # after the binary point
     last = np.maximum((~np.isnan(rows)).sum(-1, keepdims=True) - 1, 0)
     place = last * np.rint(np.ldexp(shares.ravel(), bits)).astype(np.int64)
     rank, rest, values = place >> bits, place % (1 << bits), np.sort(rows)

@@ -8,6 +8,7 @@ from fusescope.frontends.composites import layers
 from fusescope.frontends.numpy.rules.operands import axes_of, common_dtype, operand
 from fusescope.frontends.numpy.trace import Rule, Trace
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import at_most
 
 
 def _in_floats(x: Any) -> Any:
@@ -15,7 +16,7 @@ def _in_floats(x: Any) -> Any:
 
 
 def _finite_max(x: Any, axis: Any) -> Any:
-    largest = x.max(axis, keepdims=True, initial=None if x.size else -np.inf)
+    largest = x.max(axis, keepdims=True, initial=None if at_most(1, x.size) else -np.inf)
     return np.where(np.isfinite(largest), largest, 0)
 
 

@@ -1,6 +1,5 @@
 """Splits what stands between square brackets into a view, and index arrays that apply to it."""
 
-import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +7,12 @@ import numpy as np
 
 from fusescope.errors import IndexRangeError, ShapeError, UnsupportedError
 from fusescope.frontends.composites.indexing import check_index
-from fusescope.frontends.numpy.rules.operands import operand
+from fusescope.frontends.numpy.rules.operands import integer, number, strong
 from fusescope.frontends.numpy.trace import Trace
 from fusescope.frontends.numpy.tracer import Tracer
+from fusescope.ir.builder import elements_of
 from fusescope.ir.dtypes import BOOL, INT64, Shape
+from fusescope.ir.sizes import Size, same
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,8 @@ class Subscript:
 
 
 def index_array(trace: Trace, value: Any) -> Any:
-    array = operand(trace, np.asarray(value) if type(value) in (int, float) else value)
-    if array.size == 0 and isinstance(value, list | tuple):
+    array = strong(trace, value)
+    if isinstance(value, list | tuple) and same(array.size, 0):
         return array.astype(INT64)
     if array.dtype.kind not in "biu":
         raise ShapeError(f"An index must be an integer, not {array.dtype.name}. Use .astype(int).")
@@ -57,11 +58,12 @@ def parse(trace: Trace, shape: Shape, key: Any) -> Subscript:
             sizes.append(1)
         elif type(item) is slice:
             slices.append(item)
-            sizes.append(len(range(shape[axis])[item]))
-        elif type(item) is int:
+            sizes.append(elements_of(item, shape[axis])[2])
+        elif isinstance(item, int):
             check_index(item, axis, shape[axis])
             advanced[place] = len(sizes)
-            slices.append(slice(item, item + 1 or None))
+            first = item if item >= 0 else item + shape[axis]
+            slices.append(slice(first, first + 1))
         else:
             if item is not Ellipsis:
                 advanced[place] = len(sizes)
@@ -86,16 +88,16 @@ def parse(trace: Trace, shape: Shape, key: Any) -> Subscript:
 
 
 def _item(trace: Trace, item: Any) -> Any:
-    if item is None or item is Ellipsis or type(item) is int:
+    if item is None or item is Ellipsis or type(item) in (int, Size):
         return item
     if type(item) is slice:
         bounds = (item.start, item.stop, item.step)
-        if any(type(bound) is Tracer for bound in bounds):
+        if any(type(number(bound)) is Tracer for bound in bounds):
             raise UnsupportedError(
                 "A slice's bounds depend on an array's values, which are not known while tracing. "
                 "For x[start : start + n], write x[start + np.arange(n)]."
             )
-        return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
+        return slice(*(None if bound is None else integer(bound) for bound in bounds))
     if type(item) is not Tracer and isinstance(item, np.integer):
         return int(item)
     array = index_array(trace, item)

@@ -19,12 +19,14 @@ from fusescope.ir.builder import Builder, broadcast_shapes
 from fusescope.ir.dtypes import BOOL, DType, accumulator_of, as_dtype, is_float, is_integer
 from fusescope.ir.graph import Node
 from fusescope.ir.ops import ELEMENTWISE
+from fusescope.ir.sizes import Size
 
 Lowering = Callable[..., Node]
 """Takes a Builder and operands of the loop's dtypes."""
 
 _supported = functools.cache(as_dtype)  # Naming a dtype is slow, and every op has several.
 
+_NEGATIVE_POWER = "Integers cannot be raised to negative powers. Cast the base to a float."
 _COMPARISONS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
     np.equal: operator.eq,
     np.not_equal: operator.ne,
@@ -72,7 +74,7 @@ def _reciprocal(builder: Builder, x: Node) -> Node:
 
 def _power(builder: Builder, base: Node, exponent: Node) -> Node:
     if exponent.op == "constant" and is_integer(base.dtype) and (exponent.attrs["value"] < 0).any():
-        raise ShapeError("Integers cannot be raised to negative powers. Cast the base to a float.")
+        raise ShapeError(_NEGATIVE_POWER)
     number = exponent.attrs["value"] if exponent.is_literal and not exponent.shape else None
     if number == 2:
         return builder.elementwise("mul", base, base)
@@ -144,7 +146,7 @@ def lowering_of(ufunc: np.ufunc) -> Lowering:
 
 def loop_dtypes(ufunc: np.ufunc, values: list[Any], out: Any = None, **options: Any) -> list[DType]:
     """The dtypes in which NumPy would compute: one for each operand, then the result's."""
-    given = [type(value) if is_weak(value) else value.dtype for value in values]
+    given = [value.__class__ if is_weak(value) else value.dtype for value in values]
     resolved = ufunc.resolve_dtypes((*given, None if out is None else out.dtype), **options)
     return list(map(_supported, resolved))
 
@@ -163,6 +165,8 @@ def _call(trace: Trace, ufunc: np.ufunc, *inputs: Any, out: Any = None, **option
     if options:
         raise UnsupportedError(f"{ufunc.__name__} is not supported with {next(iter(options))}=.")
     values = [operand(trace, value) for value in inputs]
+    if ufunc in _COMPARISONS and Size in map(type, values):
+        values = _compared_exactly(trace, values)
     result = _compute(trace, ufunc, values, loop_dtypes(ufunc, values, target, **resolution))
     if where is not True:
         if target is None:
@@ -183,10 +187,19 @@ def _compute(trace: Trace, ufunc: np.ufunc, values: list[Any], loop: list[DType]
     if ufunc in _COMPARISONS and (answer := _beyond_range(ufunc, values)) is not None:
         shapes = [() if is_weak(value) else value.shape for value in values]
         return builder.full(broadcast_shapes(ufunc.__name__, shapes), answer, BOOL)
+    if ufunc is np.power and type(values[1]) is Size and is_integer(dtypes[1]) and values[1] < 0:
+        raise ShapeError(_NEGATIVE_POWER)
     nodes = [trace.node(value, dtype) for value, dtype in zip(values, dtypes, strict=True)]
     if ufunc in _COMPARISONS and dtypes[0] != dtypes[1]:
         return _compare_signed_with_unsigned(builder, ufunc, *nodes)
     return builder.cast(lowering_of(ufunc)(builder, *nodes), loop[-1])
+
+
+def _compared_exactly(trace: Trace, values: list[Any]) -> list[Any]:
+    """A size need not fit the dtype of the integers that it is compared with."""
+    if any(not is_weak(value) and value.dtype.kind not in "iu" for value in values):
+        return values
+    return [trace.array(value) if type(value) is Size else value for value in values]
 
 
 def _beyond_range(ufunc: np.ufunc, values: list[Any]) -> bool | None:

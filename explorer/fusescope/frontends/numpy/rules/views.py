@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from fusescope.errors import ShapeError
 from fusescope.frontends.composites import bits, movement
-from fusescope.frontends.numpy.rules.operands import axes_of, integers, require
+from fusescope.frontends.numpy.rules.operands import axes_of, integer, integers, require
 from fusescope.frontends.numpy.trace import Rule, Trace
 from fusescope.ir.builder import Builder, broadcast_shapes, normal_axis
 from fusescope.ir.dtypes import as_dtype
@@ -54,8 +54,8 @@ def _transpose(builder: Builder, x: Node, axes: Any = None) -> Node:
 
 
 def _squeeze(builder: Builder, x: Node, axis: Any = None) -> Node:
-    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    return movement.squeeze(builder, x, ones if axis is None else integers(axis))
+    ones = (axis for axis, size in enumerate(x.shape) if size == 1)
+    return movement.squeeze(builder, x, list(ones) if axis is None else integers(axis))
 
 
 def _moveaxis(builder: Builder, x: Node, source: Any, destination: Any) -> Node:
@@ -85,19 +85,22 @@ def _array_split(builder: Builder, x: Node, indices_or_sections: Any, axis: int 
     if indices_or_sections < 1:
         raise ShapeError(f"An array cannot be split into {indices_or_sections} parts.")
     movement.check_part_count(indices_or_sections)
-    each, extra = divmod(x.shape[normal_axis(axis, len(x.shape))], indices_or_sections)
-    sizes = [each + (k < extra) for k in range(indices_or_sections - 1)]
+    size, count = x.shape[normal_axis(axis, len(x.shape))], integer(indices_or_sections)
+    sizes = [(size + count - 1 - k) // count for k in range(count - 1)]
     return movement.split(builder, x, axis, list(accumulate(sizes)))
 
 
 def _split(builder: Builder, x: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
-    parts = _array_split(builder, x, indices_or_sections, axis)
-    if not np.iterable(indices_or_sections) and x.shape[axis] % len(parts):
+    if np.iterable(count := indices_or_sections) or count < 1:
+        return _array_split(builder, x, count, axis)
+    movement.check_part_count(count)
+    size, count = x.shape[normal_axis(axis, len(x.shape))], int(count)
+    if size % count:
         raise ShapeError(
-            f"An axis of size {x.shape[axis]} does not split into {len(parts)} equal parts. "
-            "Use np.array_split."
+            f"An axis of size {size} does not split into {count} equal parts. Use np.array_split."
         )
-    return parts
+    edges = pairwise(size // count * k for k in range(count + 1))
+    return [movement.slice_axis(builder, x, axis, slice(*pair)) for pair in edges]
 
 
 def _hsplit(builder: Builder, x: Node, indices_or_sections: Any) -> list[Node]:
@@ -118,7 +121,7 @@ def _windows(builder: Builder, x: Node, window_shape: Any, axis: Any = None) -> 
 
 def _diagonal(trace: Trace, a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     return trace.read_only_view(
-        a, movement.diagonal(trace.builder, trace.node(a), axis1, axis2, offset)
+        a, movement.diagonal(trace.builder, trace.node(a), axis1, axis2, integer(offset))
     )
 
 
