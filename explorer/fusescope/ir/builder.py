@@ -160,7 +160,7 @@ class Builder:
         if Size not in map(type, x.shape):
             return x
         pairs = zip(x.shape, shape[len(shape) - len(x.shape) :], strict=True)
-        return self.reshape(x, [size if are_equal(size, full) else 1 for size, full in pairs])
+        return self.reshape(x, [n if same(n, 1) or are_equal(n, full) else 1 for n, full in pairs])
 
     def cast(self, x: Node, dtype: DType) -> Node:
         dtype = as_dtype(dtype)
