@@ -121,11 +121,16 @@ class Generator:
         name = self.pick(*names[-2:]) if self.random.random() < 0.65 else self.pick(*names)
         return name, self.values[name]
 
+    def fitting(self, x):
+        return [name for name, y in self.values.items() if broadcasts(y.shape, x.shape)]
+
+    def alike(self, x):
+        return [name for name, y in self.values.items() if y.shape == x.shape]
+
     def partner(self, x):
         """Something that broadcasts with x."""
-        fitting = [name for name, y in self.values.items() if _broadcasts(y.shape, x.shape)]
         if self.random.random() < 0.7:
-            return self.pick(*fitting)
+            return self.pick(*self.fitting(x))
         shape = [self.pick(n, n, 1) for n in x.shape][self.random.randint(0, x.ndim) :]
         return self.new_input(tuple(shape), self.pick(x.dtype.name, x.dtype.name, *DTYPES[:8]))
 
@@ -209,7 +214,7 @@ class Generator:
         )
 
     def concat(self, name, x):
-        alike = [other for other, y in self.values.items() if y.shape == x.shape]
+        alike = self.alike(x)
         parts = ", ".join([name, *(self.pick(*alike) for _ in range(self.pick(1, 1, 2, 3)))])
         return f"np.{self.pick('concatenate', 'stack')}([{parts}], axis={self.axis(x)})"
 
@@ -309,7 +314,7 @@ class Generator:
         self.values, self.inputs = saved
 
 
-def _broadcasts(shape, to):
+def broadcasts(shape, to):
     return len(shape) <= len(to) and all(
         a in (1, b) for a, b in zip(shape[::-1], to[::-1], strict=False)
     )
