@@ -8,27 +8,22 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from fusescope.codegen.calls import library_call, written_call
 from fusescope.codegen.identifiers import identifier
-from fusescope.codegen.launches import generated_launch
+from fusescope.codegen.variants import Generator
 from fusescope.codegen.writer import Memory
 from fusescope.errors import OptionError
-from fusescope.fusion.dataflow import dataflow
 from fusescope.fusion.decisions import Decision, decisions
-from fusescope.fusion.group import Group
 from fusescope.fusion.grouping import fuse
-from fusescope.fusion.in_place import overwritten, still_needed, without_copies
-from fusescope.fusion.online import with_online_sums
+from fusescope.fusion.in_place import still_needed, without_copies
 from fusescope.ir.graph import Graph
 from fusescope.ir.naming import Names
-from fusescope.ir.resizing import at_sizes
-from fusescope.ir.sizes import evaluated
+from fusescope.ir.resizing import at_sizes, strongest
+from fusescope.ir.sizes import Guards, evaluated, recording
 from fusescope.options import Options
 from fusescope.passes import PASSES
-from fusescope.plan import Launch, Plan
+from fusescope.plan import Plan
 from fusescope.plan.general import GeneralPlan
 from fusescope.plan.memory_planning import allocate
-from fusescope.schedule import schedule
 
 
 class Pass(NamedTuple):
@@ -89,23 +84,26 @@ def _without_garbage_collection() -> Iterator[None]:
 def compile_graph(
     graph: Graph, options: Options, sizes: Mapping[str, int] | None = None
 ) -> Compilation:
-    passes = [Pass("imported", _with_cuts(graph, options))]
-    for name, rewrite in PASSES.items():
-        passes.append(Pass(name, _with_cuts(rewrite(passes[-1].graph, options), options)))
-    _refuse_unknown("cuts", "node", options.cuts, {n for p in passes for n in p.graph.by_name})
-    graph = passes[-1].graph
+    """`sizes` are those of the call, for a graph that has run-time ones."""
+    with recording(Guards(place=lambda: "the compiler relies on it")) as guards:
+        passes = [Pass("imported", _with_cuts(graph, options))]
+        for name, rewrite in PASSES.items():
+            passes.append(Pass(name, _with_cuts(rewrite(passes[-1].graph, options), options)))
+        _refuse_unknown("cuts", "node", options.cuts, {n for p in passes for n in p.graph.by_name})
+        graph = passes[-1].graph
 
-    fusion = fuse(graph, options)
-    groups, successors = without_copies(graph, fusion.groups)
-    names = [f"{identifier(graph.name)}_{k}" for k in range(len(groups))]
-    _refuse_unknown("schedule", "kernel", options.schedule, names)
+        fusion = fuse(graph, options)
+        groups, successors = without_copies(graph, fusion.groups)
+        names = [f"{identifier(graph.name)}_{k}" for k in range(len(groups))]
+        _refuse_unknown("schedule", "kernel", options.schedule, names)
 
-    bases = {node.updates: node.name for node in graph.nodes if node.updates}
-    memory = Memory(Names(graph.by_name).fresh("status"), bases, successors)
-    late, pairs = still_needed(graph, groups), zip(names, groups, strict=True)
-    launches = [_launch(name, group, options, memory, late) for name, group in pairs]
+        bases = {node.updates: node.name for node in graph.nodes if node.updates}
+        memory = Memory(Names(graph.by_name).fresh("status"), bases, successors)
+        generator = Generator(graph, options, memory, still_needed(graph, groups))
+        variants = [generator.variants(*pair) for pair in zip(names, groups, strict=True)]
 
-    launches, buffers, workspace_bytes = allocate(graph, launches, memory.status, successors)
+    every = [variant.launch for each in variants for variant in each]
+    launches, buffers, workspace_bytes = allocate(graph, every, memory.status, successors)
     plan = Plan(
         name=graph.name,
         target=options.target,
@@ -116,21 +114,11 @@ def compile_graph(
         workspace_bytes=workspace_bytes,
         index_errors=memory.index_errors,
     )
-    return Compilation(
-        options, tuple(passes), tuple(decisions(graph, fusion)), plan.with_copies_counted()
-    )
-
-
-def _launch(name: str, group: Group, options: Options, memory: Memory, late: set[str]) -> Launch:
-    if launch := library_call(name, group, options) or written_call(name, group, options):
-        if options.schedule.get(name):
-            raise OptionError(f"{name} is a {launch.kind} kernel, which has no schedule to change.")
-        return launch
-    flow = dataflow(group)
-    chosen = schedule(flow, options, name)
-    if chosen.rereads and (online := with_online_sums(group, options.fast)):
-        flow, chosen = online, schedule(online, options, name)
-    return generated_launch(name, flow, chosen, options, memory, dict(overwritten(flow, late)))
+    explained = tuple(decisions(graph, fusion))
+    if sizes is None:
+        return Compilation(options, tuple(passes), explained, plan.with_copies_counted())
+    general = GeneralPlan.of(plan, variants, strongest([*graph.guards, *guards]))
+    return Compilation(options, tuple(passes), explained, general, sizes)
 
 
 def _with_cuts(graph: Graph, options: Options) -> Graph:

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from fusescope.codegen.identifiers import identifier
 from fusescope.fusion.group import Group
-from fusescope.ir.calls import Pointer, Scalar, WrittenKernel
+from fusescope.ir.calls import Pointer, Scalar, SizeArgument, WrittenKernel
 from fusescope.ir.dtypes import FLOAT32
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import smaller
 from fusescope.ir.strides import blas_strides, strides_of
 from fusescope.options import Options
 from fusescope.plan import (
@@ -66,7 +67,7 @@ def library_call(name: str, group: Group, options: Options) -> Launch | None:
         grid=(1, 1, 1),
         block=(1, 1, 1),
         arguments=(*arguments, BufferArgument("out", out, "write")),
-        bytes=matmul.nbytes + sum(min(x.nbytes, graph[m.buffer].nbytes) for m, x in operands),
+        bytes=matmul.nbytes + sum(smaller(x.nbytes, graph[m.buffer].nbytes) for m, x in operands),
         flops=2 * matmul.size * k,
         gemm=gemm,
     )
@@ -127,9 +128,11 @@ def loaded_code(loader: Loader, source: str, target: Target) -> Code:
     return loader.code(source, (target if target.is_gpu else DEFAULT_TARGET).architecture)
 
 
-def _bound(parameter: Pointer | Scalar, call: Node, results: Sequence[Node]) -> Argument:
+def _bound(
+    parameter: Pointer | Scalar | SizeArgument, call: Node, results: Sequence[Node]
+) -> Argument:
     """An operand that is updated lives in its result's buffer, whichever parameter names it."""
-    if isinstance(parameter, Scalar):
+    if not isinstance(parameter, Pointer):
         return parameter
     name, operand, result = parameter.name, parameter.operand, parameter.result
     if result is not None:

@@ -29,6 +29,8 @@ _FLOAT = {
 def title(graph: Graph, node: Node) -> str:
     if node.is_literal:
         return f"{node.name} = {node.attrs['value'].flat[0]!s}"
+    if node.op == "size":
+        return f"{node.name} = {node.attrs['formula']}"
     operands = (
         str(operand.attrs["value"].flat[0]) if operand.is_literal else operand.name
         for operand in graph.operands(node)

@@ -1,6 +1,7 @@
 """The indices of blocks, threads and loops, and the guards that keep them in range."""
 
 from fusescope.ir.index import ZERO, Expr, Guard, Variable, of_atom, variable, within
+from fusescope.ir.sizes import is_dynamic, multiple_of
 from fusescope.kernel.expressions import Comparison, Name, Test, index_dtype
 from fusescope.kernel.statements import For, If, Let, Return, Statement, Tag, Unroll
 from fusescope.kernel.walk import is_built_in
@@ -29,7 +30,7 @@ def below(index: Expr, limit: int) -> tuple[Guard, Expr]:
     """The guard `index < limit` on a named index, and that index where the guard holds."""
     guard = within(index, None, limit - 1)
     assert guard is not None
-    if not guard:
+    if not guard or not index.terms:
         return guard, index
     assert isinstance(index.atom, Variable)
     return guard, counter(index.atom.name, limit, index.multiple)
@@ -37,7 +38,10 @@ def below(index: Expr, limit: int) -> tuple[Guard, Expr]:
 
 def counter(name: str, limit: int, step: int) -> Expr:
     """A variable that stays below `limit`, and is a multiple of `step`."""
-    return of_atom(Variable(name, 0, (limit - 1) // step * step, step)) if limit > step else ZERO
+    step = multiple_of(step)
+    if not is_dynamic(limit) and limit <= step:
+        return ZERO
+    return of_atom(Variable(name, 0, (limit - 1) // step * step, step))
 
 
 def trip_loop(tag: Tag, trips: int, body: list[Statement], unroll: Unroll) -> For:

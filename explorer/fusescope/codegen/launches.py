@@ -1,6 +1,7 @@
 """Makes one generated launch: runs its template, and hands the tree to each of its readers."""
 
 from collections.abc import Mapping
+from typing import Any, NamedTuple, cast
 
 from fusescope.codegen import cpu, gpu
 from fusescope.codegen.identifiers import identifier
@@ -9,9 +10,11 @@ from fusescope.codegen.writer import Memory, Writer
 from fusescope.fusion.cost import instructions_of
 from fusescope.fusion.dataflow import Dataflow, Value
 from fusescope.ir.dtypes import describe
+from fusescope.ir.sizes import grown
+from fusescope.kernel.expressions import narrow_indices
 from fusescope.kernel.hashing import structural_hash
 from fusescope.kernel.pruning import pruned
-from fusescope.kernel.statements import Declare, For, Kernel
+from fusescope.kernel.statements import Declare, For, Kernel, Statement
 from fusescope.kernel.traffic import bytes_moved
 from fusescope.kernel.walk import statements
 from fusescope.options import Options
@@ -20,27 +23,49 @@ from fusescope.schedule.matmul import FIRST_ARCHITECTURES, MatmulSchedule
 from fusescope.schedule.settings import Schedule
 
 
-def generated_launch(
-    name: str,
+class Draft(NamedTuple):
+    """What a template wrote, before it is printed. It is right only for sizes at which each of
+    `reaches` fits an int, and for all if that is None."""
+
+    writer: Writer
+    schedule: Schedule
+    body: list[Statement]
+    summary: str
+    reaches: list[int] | None
+
+
+def draft(
     flow: Dataflow,
     schedule: Schedule,
     options: Options,
     memory: Memory,
     in_place: Mapping[str, str],
-) -> Launch:
-    writer, templates = (
-        Writer(flow, options, memory, in_place),
-        gpu if options.target.is_gpu else cpu,
-    )
-    body, summary = templates.TEMPLATES[schedule.kind](writer, schedule)
-    parameters, arguments = writer.signature()
-    kernel = Kernel(schedule.threads, parameters, pruned(body))
+    is_wide: bool = False,
+) -> Draft:
+    writer, reaches = Writer(flow, options, memory, in_place), None if is_wide else list[int]()
+    templates = gpu if options.target.is_gpu else cpu
+    with narrow_indices(reaches):
+        body, summary = templates.TEMPLATES[schedule.kind](writer, schedule)
+    return Draft(writer, schedule, body, summary, reaches)
+
+
+def generated_launch(name: str, written: Draft, options: Options) -> Launch:
+    writer, schedule, body, summary, reaches = written
+    flow, (pointers, buffers), sizes = writer.flow, writer.signature(), writer.sizes
+    if writer.graph.is_dynamic:
+        with narrow_indices(reaches):
+            body = sizes.lowered(body, writer.tags, is_wide=reaches is None)
+    else:
+        body = pruned(body)
+    kernel = Kernel(schedule.threads, (*pointers, *sizes.parameters), body)
 
     flags = FLAGS[options.precision]
     engine = schedule.engine if isinstance(schedule, MatmulSchedule) else None
     architecture = FIRST_ARCHITECTURES.get(engine, 0)
     named = (*flags, *architecture_flags(architecture, engine == "wgmma"))
-    printed = print_kernel(kernel, name, _comment(flow, summary), named, writer.all_tags())
+    printed = print_kernel(
+        kernel, name, _comment(flow, summary), named, writer.all_tags(), sizes.tag
+    )
     source, digest = printed.opening + printed.function, structural_hash(kernel, flags)
     return Launch(
         name=name,
@@ -51,11 +76,11 @@ def generated_launch(
         schedule=schedule.settings,
         grid=(schedule.blocks, 1, 1),
         block=(schedule.threads, 1, 1),
-        arguments=arguments,
+        arguments=cast(Any, (*buffers, *sizes.arguments)),
         bytes=bytes_moved(kernel),
         flops=sum(_flops(flow, value) for value in flow.values),
         shared_bytes=schedule.shared_bytes,
-        in_place=tuple(in_place),
+        in_place=tuple(writer.in_place),
     )
 
 
@@ -66,7 +91,7 @@ def _comment(flow: Dataflow, summary: str) -> str:
     ]
     stored = (x.node for x in flow.stores)
     written = (flow.graph[node.inputs[1]] if node.op == "assign" else node for node in stored)
-    subject = max([*written, *reduced], key=lambda node: node.size)
+    subject = max([*written, *reduced], key=lambda node: grown(node.size))
     return f"{identifier(flow.graph.name)}, {describe(subject.shape, subject.dtype)}: {summary}."
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fusescope.ir.dtypes import BOOL, CTYPES, FLOAT64, accumulator_of, is_integer
 from fusescope.ir.index import Digit, Expr, Guard, Integer, Variable
-from fusescope.kernel.expressions import INT_MAX, Constant, is_wide
+from fusescope.kernel.expressions import INT_MAX, Constant, Operated, is_wide
 
 _SUFFIXES = {"int32": "", "uint32": "u", "int64": "LL", "uint64": "ULL"}
 
@@ -43,6 +43,11 @@ def constant(node: Constant) -> str:
 def _atom(atom: Integer, signed: bool) -> str:
     if isinstance(atom, Variable):
         return f"(int){atom.name}" if signed and atom.name == "threadIdx.x" else atom.name
+    if isinstance(atom, Operated):
+        left, right = index(atom.left, signed), index(atom.right, signed)
+        left = left if atom.left.atom or not atom.left.terms else f"({left})"
+        right = right if isinstance(atom.right.atom, Variable) else f"({right})"
+        return f"{left} {atom.operator} {right}"
     assert isinstance(atom, Digit)
     text = index(atom.of, signed) if atom.of.atom else f"({index(atom.of, signed)})"
     text += f" / {atom.stride}" if atom.stride > 1 else ""
@@ -66,13 +71,18 @@ def index(expr: Expr, signed: bool = False) -> str:
     return text + "".join(f" {'-' if sign < 0 else '+'} {part}" for sign, part in rest)
 
 
+def _bound(value: Any) -> str:
+    """An index in the size parameters, or a number."""
+    return index(value) if type(value) is Expr else str(value)
+
+
 def condition(guard: Guard) -> str:
     tests = []
     for each in guard:
         text = index(each.expr)
         if each.low == each.high or (each.high == each.expr.low and each.low is None):
-            tests.append(f"{text} == {each.high}")
+            tests.append(f"{text} == {_bound(each.high)}")
             continue
-        tests += [] if each.low is None else [f"{text} >= {each.low}"]
-        tests += [] if each.high is None else [f"{text} < {each.high + 1}"]
+        tests += [] if each.low is None else [f"{text} >= {_bound(each.low)}"]
+        tests += [] if each.high is None else [f"{text} < {_bound(each.high + 1)}"]
     return " && ".join(tests)

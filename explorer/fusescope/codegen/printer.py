@@ -30,9 +30,14 @@ class Printed:
 
 
 def print_kernel(
-    kernel: Kernel, name: str, comment: str, flags: Sequence[str], tags: Sequence[Tag]
+    kernel: Kernel,
+    name: str,
+    comment: str,
+    flags: Sequence[str],
+    tags: Sequence[Tag],
+    sizes: Tag | None = None,
 ) -> Printed:
-    """`tags` are in the order in which they were emitted."""
+    """`tags` are in the order in which they were emitted. `sizes` is of the scalar parameters."""
     signature = Tag(
         "Signature",
         "Each array is one pointer. __restrict__ promises that none overlap, and the launch "
@@ -49,7 +54,7 @@ def print_kernel(
         kind="helpers",
     )
     needs: Needs = {}
-    function: list[_Line] = [(text, signature) for text in _signature(kernel, name, comment, needs)]
+    function = _signature(kernel, name, comment, needs, (signature, sizes or signature))
     function += [*_lines(kernel.body, 1, needs), ("}", signature)]
     preamble = preamble_for(tuple(needs))
     opening: list[_Line] = [(f"// Compile with {' '.join(flags)}", signature), ("", None)]
@@ -60,7 +65,12 @@ def print_kernel(
         if text and tag:
             lines.setdefault(tag, []).append(number)
     first, second = ("".join([f"{text}\n" for text, _ in part]) for part in (opening, function))
-    return Printed(preamble, first, second, tuple(_steps([signature, helpers, *tags], lines)))
+    return Printed(
+        preamble,
+        first,
+        second,
+        tuple(_steps([signature, *filter(None, [sizes]), helpers, *tags], lines)),
+    )
 
 
 def _steps(tags: Sequence[Tag], lines: dict[Tag, list[int]]) -> Iterator[Step]:
@@ -76,17 +86,22 @@ def _steps(tags: Sequence[Tag], lines: dict[Tag, list[int]]) -> Iterator[Step]:
             yield Step(tag.title, UNUSED, tag.node, (), "silent")
 
 
-def _signature(kernel: Kernel, name: str, comment: str, needs: Needs) -> list[str]:
-    lines = [f"// {line}" for line in textwrap.wrap(comment, WIDTH - 3)]
-    lines.append(f'extern "C" __global__ void __launch_bounds__({kernel.threads})')
+def _signature(
+    kernel: Kernel, name: str, comment: str, needs: Needs, tags: tuple[Tag, Tag]
+) -> list[_Line]:
+    """Scalars start a line of their own, and have the second tag."""
+    tag = tags[0]
+    lines: list[_Line] = [(f"// {line}", tag) for line in textwrap.wrap(comment, WIDTH - 3)]
+    lines.append((f'extern "C" __global__ void __launch_bounds__({kernel.threads})', tag))
     line = opening = f"{name}("
     for k, parameter in enumerate(kernel.parameters, 1):
         text = spell(parameter, needs) + (") {" if k == len(kernel.parameters) else ", ")
-        if len(line + text) > WIDTH and len(line) > len(opening):
-            lines.append(line.rstrip())
+        own = tags[type(parameter) is not Pointer]
+        if (len(line + text) > WIDTH or own is not tag) and len(line) > len(opening):
+            lines.append((line.rstrip(), tag))
             line = " " * len(opening)
-        line += text
-    return [*lines, line]
+        line, tag = line + text, own
+    return [*lines, (line, tag)]
 
 
 def _lines(body: list[Statement], depth: int, needs: Needs) -> Iterator[_Line]:

@@ -9,8 +9,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from fusescope.codegen import explanations, numbers
+from fusescope.codegen import explanations
 from fusescope.codegen.indices import TRIP, guarded
+from fusescope.codegen.sizes import length_of
 from fusescope.codegen.vectors import Register, Vector
 from fusescope.codegen.writer import Writer
 from fusescope.fusion.dataflow import Store, Value, needed
@@ -126,7 +127,7 @@ class Region(ABC):
         """Takes a value that the template has computed for each element."""
         self.loop_body()
         tag = self.writer.op_step(value.node, why)
-        self.registers[value] = self._define(tag, value, computed, varies=self.vector.width > 1)
+        self.registers[value] = self._define(tag, value, computed, varies=self.vector.width != 1)
 
     def loop_body(self) -> list[Statement]:
         """The list to which statements for each element are added."""
@@ -184,7 +185,7 @@ class Region(ABC):
 
     def _test(self, tag: Tag, guard: Guard, varies: bool) -> Expression:
         """A long guard gets a name."""
-        if len(numbers.condition(guard)) <= LONGEST_TEST:
+        if length_of(guard) <= LONGEST_TEST:
             return Test(guard)
         if guard not in self._tests:
             self._tests[guard] = name = self.writer.fresh("inside")
@@ -229,10 +230,16 @@ class Region(ABC):
         offset = self.bind(value.offset)
         varies = self._varies(value.needs, offset)
         self._place(varies)
-        tag = self.writer.op_step(
-            value.node, "An arange's value is its index, so it needs no load."
-        )
-        return self._define(tag, value, offset, varies)
+        why = "An arange's value is its index, so it needs no load."
+        if value.node.op == "size":
+            why = "It follows from the kernel's size arguments, so it needs no load."
+        return self._define(self.writer.op_step(value.node, why), value, offset, varies)
+
+    def _real(self, value: Value) -> Register:
+        why = "The host works it out from the sizes, and passes it as an argument."
+        tag = self.writer.op_step(value.node, why)
+        argument = self.writer.sizes.real(value.node.attrs["formula"], value.node.dtype)
+        return self._define(tag, value, argument, varies=False)
 
     def _op(self, value: Value) -> Register:
         node, writer, varies = value.node, self.writer, self._varies(value.needs)
@@ -310,7 +317,7 @@ class Region(ABC):
         return self._define(tag, value, loaded, varies)
 
     def _why_load(self, node: Node, varies: bool) -> str:
-        if not varies and self.vector.width > 1:
+        if not varies and self.vector.width != 1:
             return f"All {self.vector.width} elements use one value of {node.name}: one load."
         return f"One element of {node.name} goes from memory into a register."
 

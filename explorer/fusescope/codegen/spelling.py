@@ -279,6 +279,7 @@ SPELLINGS: dict[type, str | Callable[[Any], Any]] = {
     e.Member: "{of}.{member}",
     e.Combine: _combine,
     e.Reduce: _reduce,
+    s.Divisor: lambda node: "WideDivisor" if node.is_wide else "Divisor",
     s.Stored: lambda node: CTYPES[node.dtype].memory,
     s.Candidates: _candidates,
     s.Swizzled: _swizzled,

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from fusescope.ir.dtypes import INT32
 from fusescope.ir.index import Expr, Variable, constant, of_atom, variable
-from fusescope.kernel.expressions import Element, Expression, Name, least
+from fusescope.ir.sizes import is_dynamic
+from fusescope.kernel.expressions import Element, Expression, Name, index_dtype, least
 from fusescope.kernel.statements import For, Let, Statement, Tag, Unroll
 from fusescope.schedule.vectors import ELEMENT
 
@@ -22,7 +23,7 @@ class Register(NamedTuple):
 
 @dataclass(frozen=True)
 class Vector:
-    width: int = 1
+    width: int = 1  # on the CPU it may be a run-time size, and then the vector has no arrays
     ragged: bool = False  # only the first `COUNT` elements are valid
     part: range | None = None  # the elements of one segment
 
@@ -34,7 +35,7 @@ class Vector:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (self.width,) if self.width > 1 else ()
+        return (self.width,) if self.width != 1 else ()
 
     @property
     def valid(self) -> Name | None:
@@ -46,17 +47,20 @@ class Vector:
     def loop(self, tag: Tag, body: list[Statement], unroll: Unroll) -> list[Statement]:
         if self.width == 1 or not body:
             return body
-        part = self.part or range(self.width)
+        part = self.part or slice(0, self.width)
         ends: tuple[Expression, ...] = (part.stop,)
         if self.ragged:  # only a loop with a constant end can be unrolled
             ends = (part.stop, COUNT) if unroll == "fully" else (COUNT,)
-        return [For(tag, INT32, Name(ELEMENT), part.start, ends, body, unroll=unroll)]
+        return [
+            For(tag, index_dtype(part.stop), Name(ELEMENT), part.start, ends, body, unroll=unroll)
+        ]
 
 
 def vector_at(body: list[Statement], tag: Tag, start: Expr, width: int, size: int) -> Vector:
     """The vector that begins at `start`. If the last one is short, `COUNT` says how short."""
     if size % width == 0:
         return Vector(width)
-    count = least(constant(size) - start, width) if start.terms else min(size, width)
+    is_known = not (start.terms or is_dynamic(size))
+    count = min(size, width) if is_known else least(constant(size) - start, width)
     body.append(Let(tag, INT32, COUNT, count, optional=True))
     return Vector(width, ragged=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from fusescope.codegen import explanations
 from fusescope.codegen.identifiers import called_by, identifier, reserved
+from fusescope.codegen.sizes import SizeParameters
 from fusescope.fusion.dataflow import Dataflow, Value
 from fusescope.ir.dtypes import INT32, DType, is_half
 from fusescope.ir.graph import Node
@@ -29,12 +30,13 @@ class Memory:
     successors: Mapping[str, str]  # of a value that is updated in place: its next version
     lookups: dict[Hashable, tuple[int, Node, int]] = field(default_factory=dict)
     repeated: set[int] = field(default_factory=set)
+    may_have_failed: bool = False  # an earlier launch checks an index
 
     def code_for(self, node: Node, size: int) -> int:
         """A line has one code however often it runs, so that equal layers get equal kernels."""
         origin = node.origin
         place = (origin.op, *((x.file, x.number) for x in origin.stack))
-        key = (place if origin.stack else node.name, size)
+        key = (place if origin.stack else node.name, str(size))
         code, first, _ = self.lookups.setdefault(key, (len(self.lookups) + 1, node, size))
         if first.name != node.name:
             self.repeated.add(code)
@@ -55,14 +57,15 @@ class Writer:
         """`in_place` has the outputs that may have an input's memory, each with that input."""
         loaded = {load.node.name for load in flow.of_kind("load")} if in_place else set()
         self.overlapping = {name for pair in in_place.items() if pair[1] in loaded for name in pair}
-        self.flow, self.graph, self.memory = flow, flow.graph, memory
-        self.fast, self.may_have_failed = options.fast, bool(memory.lookups)
+        self.flow, self.graph, self.memory, self.in_place = flow, flow.graph, memory, in_place
+        self.fast, self.may_have_failed = options.fast, memory.may_have_failed
         self.tags: list[Tag] = []
         self._pointers: dict[str, Pointer] = {}  # by buffer
         registered = [called_by(node.row) for node in flow.nodes if "row" in node.attrs]
         self._names = Names(chain(reserved(), *registered))
         self._value_names: dict[tuple[Value, str], Name] = {}
         self._folded: Tag | None = None
+        self.sizes = SizeParameters(self.graph, self.fresh)
 
     def step(
         self,

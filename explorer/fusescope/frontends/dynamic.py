@@ -108,7 +108,7 @@ def _captured(
 
 @dataclass(frozen=True, eq=False)
 class SizedCapture:
-    """A capture with named sizes, seen at one call's. `graph` holds numbers, as any other's does."""
+    """A capture with named sizes, seen at one call's. Its `graph` holds only numbers."""
 
     source: Source
     wanted: Axes | bool

@@ -4,6 +4,7 @@ from collections import Counter
 
 from fusescope.ir.graph import MATMULS, REDUCTIONS, Graph, Node
 from fusescope.ir.layout import SEARCH_LIMIT
+from fusescope.ir.sizes import at_most
 
 
 def _is_generated_matmul(node: Node) -> bool:
@@ -41,7 +42,7 @@ def epilogues_of(graph: Graph) -> set[str]:
     return {
         name
         for name, matmul in matmuls.items()
-        if graph[name].is_elementwise and graph[name].nbytes <= matmul.nbytes
+        if graph[name].is_elementwise and at_most(graph[name].nbytes, matmul.nbytes)
     }
 
 

@@ -13,6 +13,7 @@ from fusescope.ir.dtypes import is_half
 from fusescope.ir.graph import REDUCTIONS, Graph, Node
 from fusescope.ir.index import unflatten
 from fusescope.ir.layout import reads_across_rows
+from fusescope.ir.sizes import at_most, grown, is_dynamic, typical
 from fusescope.passes.column_chunks import SHORTEST_ROW, fewest_sums
 from fusescope.targets import Target
 
@@ -24,12 +25,18 @@ def only_sums(group: Group, target: Target) -> bool:
     """Whether it stores sums and nothing else, and enough of them to keep a GPU busy."""
     reductions = {node.name for node in group.nodes if node.op in REDUCTIONS}
     sums = all(group.graph[name].op == "sum" for name in group.stores)
-    return sums and reductions == set(group.stores) and group.domain.rows >= fewest_sums(target)
+    return (
+        sums
+        and reductions == set(group.stores)
+        and typical(group.domain.rows) >= fewest_sums(target)
+    )
 
 
 def beside_rows(host: Group, sums: Group) -> Group | None:
     """`sums` over the domain of `host`, if that saves reading a whole array again."""
     graph, domain, chunk = host.graph, host.domain, sums.domain.columns
+    if is_dynamic(domain.columns, chunk):  # a thread keeps its columns' sums in registers
+        return None
     if domain.kind != "reduction" or domain.columns < SHORTEST_ROW or sums.column_sums:
         return None
     if any(graph[graph[x].inputs[0]].size != graph[x].size * chunk for x in host.column_sums):
@@ -62,7 +69,7 @@ def _sums_chunks_of_rows(graph: Graph, node: Node, domain: Domain) -> bool:
     if pad.op == "pad" and not any(pad.attrs["before"]) and terms.size != domain.size:
         rows, fill = graph.operands(pad)
         zeros = fill.is_literal and not fill.attrs["value"].any()
-        in_last = (terms.size - rows.size) * node.size < terms.size * domain.columns
+        in_last = at_most(terms.size - rows.size + 1, terms.size // node.size * domain.columns)
         return zeros and in_last and rows.shape[1:] == pad.shape[1:] and rows.size == domain.size
     return terms.size == domain.size
 
@@ -80,11 +87,11 @@ def _agree(host: Group, moved: Group) -> bool:
 
 def _pays(host: Group, moved: Group) -> bool:
     graph, domain = host.graph, host.domain
-    whole = {name for name in moved.loads if graph[name].size >= domain.size}
+    whole = {name for name in moved.loads if grown(graph[name].size) >= grown(domain.size)}
     shared = any(moved.demands[name].keys() & host.demands.get(name, {}).keys() for name in whole)
     held = {
         *(whole - host.members),
-        *(name for name in host.loads if graph[name].size >= domain.size),
+        *(name for name in host.loads if grown(graph[name].size) >= grown(domain.size)),
         *moved.stores,
     }
     held.update(host.column_sums)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from fusescope.fusion.group import Group, is_free
 from fusescope.ir.graph import Graph, Node
+from fusescope.ir.sizes import typical
 from fusescope.targets import LAUNCH_BYTES
 
 INSTRUCTIONS_PER_BYTE = 10
@@ -57,14 +58,14 @@ def cone_of(graph: Graph, root: Node, never_repeated: Container[str]) -> Cone:
             pending += [graph[name] for name in dict.fromkeys(node.inputs) if name not in seen]
             seen.update(node.inputs)
         elif not is_free(node):
-            leaf_bytes += min(node.nbytes, root.size * node.dtype.itemsize)
+            leaf_bytes += min(typical(node.size), typical(root.size)) * node.dtype.itemsize
     return Cone(ops, instructions, leaf_bytes)
 
 
 def is_cheap_mask(graph: Graph, node: Node) -> bool:
     """Whether a few ops make it from indices, and from arrays far smaller than itself."""
     cone = cone_of(graph, node, ())
-    return cone.leaf_bytes <= node.size // 4 and cone.ops <= MAX_RECOMPUTED_OPS
+    return cone.leaf_bytes <= typical(node.size) // 4 and cone.ops <= MAX_RECOMPUTED_OPS
 
 
 def choose(
@@ -79,15 +80,16 @@ def choose(
             f"{node.name} is needed in {repeats + 1} places, and repeating the ops behind it "
             "would pass the cap on recomputed code.",
         )
-    extra = (sum(group.evaluations(node) for group in readers) - node.size) * cone.instructions
+    evaluations, nbytes = sum(typical(x.evaluations(node)) for x in readers), typical(node.nbytes)
+    extra = (evaluations - typical(node.size)) * cone.instructions
     if cone.instructions <= HIDDEN_INSTRUCTIONS:
-        hidden = HIDDEN_INSTRUCTIONS * sum(group.domain.size for group in readers)
+        hidden = HIDDEN_INSTRUCTIONS * sum(typical(group.domain.size) for group in readers)
         recompute = max(0, extra - hidden) // INSTRUCTIONS_PER_BYTE
     else:  # such as a sine: it cannot hide, and delays even the smallest kernel
         recompute = max(0, extra) // INSTRUCTIONS_PER_BYTE
         recompute += cone.instructions * LATENCY_BYTES * (len(readers) - 1)
     recompute += cone.leaf_bytes * (len(readers) - 1)
-    store = node.nbytes * len(readers) + (0 if hosted else node.nbytes + LAUNCH_BYTES)
+    store = nbytes * len(readers) + (0 if hosted else nbytes + LAUNCH_BYTES)
     launch = "" if hosted else ", the extra launch included"
     if recompute < store:
         price = f"takes as long as moving {recompute:,} bytes" if recompute else "adds no time"

@@ -25,13 +25,15 @@ from fusescope.ir.access import (
 )
 from fusescope.ir.dtypes import FLOAT32, is_half
 from fusescope.ir.graph import MATMULS, REDUCTIONS, SCANS, SELECTIONS, SORTS, VIEWS, Graph, Node
-from fusescope.ir.index import ZERO, Expr, Guard, both, flatten, unflatten
+from fusescope.ir.index import ZERO, Expr, Guard, both, constant, flatten, unflatten
 from fusescope.ir.liveness import reachable
+from fusescope.ir.sizes import Size, smaller, typical
 
 Kind = Literal[
     "load",
     "literal",
     "iota",
+    "real",
     "op",
     "select",
     "lookup",
@@ -41,7 +43,7 @@ Kind = Literal[
     "matmul",
     "scores",
 ]
-"""`scores` is the matmul inside attention."""
+"""`scores` is the matmul inside attention. A run-time size is an `iota`, unless it is a `real`."""
 
 
 @dataclass(eq=False)
@@ -114,13 +116,15 @@ class Dataflow:
         for atom, _ in offset.terms:
             distinct *= atom.high - atom.low + 1
         if offset.variables.isdisjoint((INNER, FEATURE)):
-            distinct = min(distinct, self.domain.evaluations(offset.variables))
-        return min(distinct, node.size) * node.dtype.itemsize
+            distinct = smaller(distinct, self.domain.evaluations(offset.variables))
+        return smaller(distinct, node.size) * node.dtype.itemsize
 
     @cached_property
     def accesses(self) -> list[Access]:
         return [
-            Access(each.node, each.offset, each.guard, self.footprint(each.node, each.offset))
+            Access(
+                each.node, each.offset, each.guard, typical(self.footprint(each.node, each.offset))
+            )
             for each in [*self.of_kind("load"), *self.stores]
             if isinstance(each, (Value, Store))
         ]
@@ -205,6 +209,10 @@ class _Lowering:
             return self._finish(Value("load", node, offset=offset, guard=point.guard))
         if node.op == "iota":
             return self._finish(Value("iota", node, offset=point.index[0]))
+        if node.op == "size" and type(formula := node.attrs["formula"]) is Size:
+            return self._finish(Value("iota", node, offset=constant(formula)))
+        if node.op == "size":
+            return self._finish(Value("real", node))
         if node.record.first_index:  # its indices are checked even if no load depends on them
             for lookup in lookups_in(indexed_point(node, self.graph.operands(node), point).index):
                 self._lookup(lookup)

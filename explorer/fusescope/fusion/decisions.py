@@ -5,6 +5,7 @@ from typing import NamedTuple
 from fusescope.fusion.group import Group
 from fusescope.fusion.grouping import Fusion
 from fusescope.ir.graph import MATMULS, REDUCTIONS, SCANS, SORTS, VIEWS, Graph, Node
+from fusescope.ir.sizes import grown
 
 
 class Decision(NamedTuple):
@@ -70,6 +71,6 @@ def _why_fused(fusion: Fusion, producer: Node, consumer: Node, computed: bool) -
         return f"{consumer.name} is in the matmul's epilogue: it reads the accumulators on chip."
     if consumer.op in REDUCTIONS or consumer.op in SCANS:
         return f"Each element of {name} goes straight from a register into the accumulator."
-    if producer.size < consumer.size:
+    if grown(producer.size) < grown(consumer.size):
         return f"The threads that use {name} compute it themselves, so it stays in a register."
     return f"The thread that computes an element of {name} also uses it, from a register."

@@ -13,6 +13,7 @@ from fusescope.ir.access import COLUMN, INNER, ROW, along_rows, reduced_length
 from fusescope.ir.graph import SCANS, Node
 from fusescope.ir.index import Expr, flatten, total, unflatten
 from fusescope.ir.layout import Run, runs_of, visits_each_once
+from fusescope.ir.sizes import at_most, divides, grown, may_exceed, typical
 
 MOST_READS = 4
 """Of each sorted element, on average. More would leave too much to the block that sorts."""
@@ -27,14 +28,14 @@ def _inverse(offset: Expr, value: Expr) -> Expr:
     runs = (runs_of(offset) or [])[::-1]
     digits = unflatten(value, tuple(run.extent for run in runs))
     return total(
-        (digit if run.weight > 0 else digit * -1 + (run.extent - 1), run.stride)
+        (digit if at_most(0, run.weight) else digit * -1 + (run.extent - 1), run.stride)
         for digit, run in zip(digits, runs, strict=True)
     )
 
 
 def _spread(value: Expr, runs: list[Run]) -> Expr:
     """Deals the digits of `value` out to the places that `runs` name, the largest first."""
-    runs = sorted(runs, key=lambda run: -run.stride)
+    runs = sorted(runs, key=lambda run: -grown(run.stride))
     digits = unflatten(value, tuple(run.extent for run in runs))
     return total((digit, run.stride) for digit, run in zip(digits, runs, strict=True))
 
@@ -42,8 +43,8 @@ def _spread(value: Expr, runs: list[Run]) -> Expr:
 def _other_digits(runs: list[Run], size: int) -> list[Run] | None:
     """The digits of a number below `size` that `runs` leave out."""
     others, reached = [], 1
-    for run in [*sorted(runs, key=lambda run: run.stride), Run(ROW, size, 1, 0)]:
-        if run.stride % reached:
+    for run in [*sorted(runs, key=lambda run: grown(run.stride)), Run(ROW, size, 1, 0)]:
+        if not divides(reached, run.stride):
             return None
         others.append(Run(ROW, reached, run.stride // reached, 0))
         reached = run.stride * run.extent
@@ -70,7 +71,7 @@ def as_elementwise(group: Group) -> Group | None:
         return None
     offset, domain = next(iter(group.stores.values())), Domain("elementwise", group.domain.size)
     runs = runs_of(offset)
-    if runs is None or any(run.weight < 0 for run in runs):
+    if runs is None or any(may_exceed(0, run.weight) for run in runs):
         return None
     digits = [(domain.row // run.weight % run.extent, run) for run in runs]
     binding = {
@@ -119,7 +120,7 @@ def as_sorted_rows(group: Group, node: Node) -> Group | None:
     columns, keys = math.prod(x.extent for x in others), group.graph[node.inputs[0]].shape[axis]
     domain = Domain("sort", group.domain.rows // columns, columns, keys=keys)
     moved = group.moved(domain, {ROW: _spread(domain.row, used) + _spread(domain.column, others)})
-    if moved is None or node.name not in moved.demands or columns > MOST_READS * keys:
+    if moved is None or node.name not in moved.demands or typical(columns) > MOST_READS * keys:
         return None
     if not (sorts := sorted_by(moved, node)):
         return None

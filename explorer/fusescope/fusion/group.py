@@ -4,7 +4,7 @@ import heapq
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, cast
 
 from fusescope.ir.access import (
     BATCH,
@@ -19,6 +19,7 @@ from fusescope.ir.access import (
 from fusescope.ir.graph import REDUCTIONS, SCANS, SORTS, Graph, Node
 from fusescope.ir.index import Expr, flatten, substitute, unflatten, variable
 from fusescope.ir.layout import visits_each_once
+from fusescope.ir.sizes import typical
 
 Kind = Literal["elementwise", "reduction", "scan", "sort", "scatter", "matmul", "call"]
 Demands = dict[str, dict[Point, None]]
@@ -37,7 +38,7 @@ class Domain:
 
     @property
     def is_attention(self) -> bool:
-        return self.kind == "matmul" and self.keys > 0
+        return self.kind == "matmul" and self.keys != 0
 
     @property
     def in_place(self) -> bool:
@@ -74,7 +75,7 @@ class Domain:
 
 def is_free(node: Node) -> bool:
     """A value that any kernel can make from nothing."""
-    return node.is_literal or node.op == "iota"
+    return node.is_literal or node.op in ("iota", "size")
 
 
 @dataclass(eq=False)
@@ -135,7 +136,7 @@ class Group:
 
     def evaluations(self, node: Node) -> int:
         if node.op in SORTS and self.domain.sorts:  # however many of its ranks a thread reads
-            return self.domain.rows * int(node.shape[node.attrs["axis"]])
+            return self.domain.rows * node.shape[cast(int, node.attrs["axis"])]
         count = sum(self.domain.evaluations(point.variables) for point in self.demands[node.name])
         return node.size if self._is_padded(node, count) else count
 
@@ -143,7 +144,9 @@ class Group:
         """Whether these are the scores of attention whose last chunk of keys is short."""
         point, *others = self.demands[node.name]
         of_keys = point.guard and all(x.expr.variables <= {BATCH, INNER} for x in point.guard)
-        return bool(self.domain.keys and of_keys and not others) and count < 2 * node.size
+        return bool(self.domain.keys and of_keys and not others) and typical(count) < 2 * typical(
+            node.size
+        )
 
     def needs_once(self, node: Node) -> bool:
         count = sum(self.domain.evaluations(point.variables) for point in self.demands[node.name])

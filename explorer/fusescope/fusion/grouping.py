@@ -17,6 +17,7 @@ from fusescope.ir.access import INNER, Point, reduced_length
 from fusescope.ir.graph import CALLS, MATMULS, REDUCTIONS, SOURCES, VIEWS, Graph, Node
 from fusescope.ir.index import ZERO
 from fusescope.ir.layout import reads_across_rows
+from fusescope.ir.sizes import grown, typical
 from fusescope.options import Options
 from fusescope.targets import LAUNCH_BYTES
 
@@ -117,7 +118,7 @@ class _Walk:
 
         alike: dict[Domain, list[Group]] = {}
         for group in groups:
-            if self.options.fuse and group.domain.size <= SMALL_KERNEL:
+            if self.options.fuse and typical(group.domain.size) <= SMALL_KERNEL:
                 hosts = alike.setdefault(group.domain, [])
                 if not any(joins(host, group) for host in hosts[-SIBLINGS_TRIED:]):
                     hosts.append(group)
@@ -245,7 +246,7 @@ class _Walk:
                 f"A matmul's epilogue sees each element once, but what follows reads {node.name} "
                 "in parts or more than once. So the epilogue ends here and stores it."
             )
-        if sum(fit.evaluations(node) for fit in fits.values()) <= node.size and (
+        if grown(sum(fit.evaluations(node) for fit in fits.values())) <= grown(node.size) and (
             len(fits) == 1 or node.record.pointwise
         ):
             return None

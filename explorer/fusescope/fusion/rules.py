@@ -9,9 +9,10 @@ from fusescope.fusion.group import Group, stays_in_its_row
 from fusescope.ir.access import INNER, ROW, lookups_in, operand_points, reduced_length
 from fusescope.ir.graph import MATMULS, REDUCTIONS, SCANS, SORTS, VIEWS, Node
 from fusescope.ir.layout import fastest_variables, mostly_across_rows, reads_across_rows, run_of
+from fusescope.ir.sizes import grown, typical
 from fusescope.ir.strides import behind_views, strides_of
 from fusescope.options import Options
-from fusescope.passes.attention import LARGEST_HEAD
+from fusescope.passes.attention import LARGEST_HEAD, is_head
 
 MAX_STATEMENTS = 512
 """Past this a kernel compiles slowly, runs out of registers and cannot be read."""
@@ -130,7 +131,12 @@ def index_is_too_complex(group: Group, node: Node, options: Options) -> Refusal 
 def gathers_in_one_block(group: Group, node: Node, options: Options) -> Refusal | None:
     domain = group.domain
     alone = domain.kind == "reduction" and domain.rows == 1 and domain.columns == node.size
-    if node.op != "gather" or not alone or node.size < MANY_GATHERED or node.name in group.stores:
+    if (
+        node.op != "gather"
+        or not alone
+        or typical(node.size) < MANY_GATHERED
+        or node.name in group.stores
+    ):
         return None
     if not reduces_its_rows(group.graph, node):
         return None
@@ -162,7 +168,7 @@ def refusal(group: Group, node: Node, options: Options) -> Refusal | None:
 def crosses_memory_order(group: Group, anchor: Node) -> bool:
     """Whether the group writes along rows what `anchor` reads along columns, or the reverse."""
     graph = group.graph
-    stores = [(offset, graph[name].nbytes) for name, offset in group.stores.items()]
+    stores = [(offset, typical(graph[name].nbytes)) for name, offset in group.stores.items()]
     large = [(offset, n) for offset, n in stores if n > CACHED_BYTES and len(offset.variables) > 1]
     return bool(large) and mostly_across_rows(large) != reads_across_rows(graph, anchor)
 
@@ -170,10 +176,10 @@ def crosses_memory_order(group: Group, anchor: Node) -> bool:
 def would_uncoalesce_stores(group: Group, node: Node) -> bool:
     """Whether adjacent threads of an elementwise kernel would write `node` far apart."""
     offset = group.covering_offset(node)
-    if not offset or not fastest_variables(offset) or node.nbytes <= CACHED_BYTES:
+    if not offset or not fastest_variables(offset) or typical(node.nbytes) <= CACHED_BYTES:
         return False
     run = run_of(*offset.terms[-1])
-    return group.domain.kind == "elementwise" and run is not None and run.stride > 1
+    return group.domain.kind == "elementwise" and run is not None and run.stride != 1
 
 
 def fitted(group: Group, node: Node) -> Group | Refusal:
@@ -214,7 +220,7 @@ def _fit_reduction(group: Group, node: Node) -> Group | Refusal:
             f"Each block would need elements of {node.name} that other blocks compute, and blocks "
             "cannot wait for each other."
         )
-    if group.evaluations(node) > node.size:
+    if grown(group.evaluations(node)) > grown(node.size):
         return (
             f"Each element of {node.name} is used outside the threads that reduce it, "
             "and blocks cannot wait for each other."
@@ -256,10 +262,10 @@ def _fit_scores(group: Group, node: Node) -> Group | Refusal:
         return _occupied(group, node)
     (values,) = (graph[x.inputs[1]] for x in group.nodes if x.op == "softmax_matmul")
     first = graph[node.inputs[0]]
-    if first.dtype != values.dtype or first.shape[-1] > LARGEST_HEAD:
+    if first.dtype != values.dtype or not is_head(first.shape[-1]):
         return (
             f"Attention computes its own scores only from operands of the values' dtype, with at "
-            f"most {LARGEST_HEAD} features."
+            f"most {LARGEST_HEAD} features, whose number is fixed."
         )
     return group
 

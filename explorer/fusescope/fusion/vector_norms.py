@@ -11,6 +11,7 @@ from fusescope.fusion import cost
 from fusescope.fusion.group import Group
 from fusescope.ir.access import ROW
 from fusescope.ir.graph import REDUCTIONS, Graph, Node
+from fusescope.ir.sizes import at_most, may_exceed, typical
 from fusescope.targets import LAUNCH_BYTES
 
 LONGEST = 4096
@@ -27,7 +28,11 @@ def norms_of(graph: Graph) -> dict[str, Norm]:
     uses = Counter(name for node in graph.nodes for name in set(node.inputs))
     norms: dict[str, Norm] = {}
     for node in graph.nodes:
-        if node.op in REDUCTIONS and node.size == 1 and graph[node.inputs[0]].size <= LONGEST:
+        if (
+            node.op in REDUCTIONS
+            and node.size == 1
+            and at_most(graph[node.inputs[0]].size, LONGEST)
+        ):
             terms = graph[node.inputs[0]]
             behind = norms.get(terms.name, Norm(terms.size, 0))
             norms[node.name] = Norm(terms.size, behind.instructions + 4)
@@ -46,10 +51,14 @@ def why_repeated(node: Node, norm: Norm, readers: list[Group]) -> str | None:
     for group in readers:
         domain, points = group.domain, group.demands[node.name]
         same_for_all = len(points) == 1 and not any(ROW in p.variables or p.guard for p in points)
-        along = domain.kind == "reduction" and domain.columns == norm.length and domain.rows > 1
+        along = (
+            domain.kind == "reduction"
+            and domain.columns == norm.length
+            and may_exceed(domain.rows, 1)
+        )
         if not (along and same_for_all):
             return None
-    instructions = sum(group.domain.size for group in readers) * norm.instructions
+    instructions = sum(typical(group.domain.size) for group in readers) * norm.instructions
     price = instructions // cost.INSTRUCTIONS_PER_BYTE
     if not readers or price > LAUNCH_BYTES or norm.instructions > cost.MAX_RECOMPUTED_OPS:
         return None

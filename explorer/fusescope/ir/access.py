@@ -17,8 +17,10 @@ from fusescope.ir.index import (
     Expr,
     Guard,
     Integer,
+    Variable,
     atoms,
     both,
+    constant,
     flatten,
     of_atom,
     total,
@@ -26,6 +28,7 @@ from fusescope.ir.index import (
     variable,
     within,
 )
+from fusescope.ir.sizes import at_most, is_dynamic, may_exceed
 
 if TYPE_CHECKING:
     from fusescope.ir.graph import Graph, Node
@@ -67,7 +70,7 @@ class Strided(NamedTuple):
 
     @classmethod
     def whole(cls, shape: Shape) -> Strided:
-        strides = (math.prod(shape[k + 1 :]) * (size > 1) for k, size in enumerate(shape))
+        strides = (math.prod(shape[k + 1 :]) * may_exceed(size, 1) for k, size in enumerate(shape))
         return cls(shape, 0, tuple(strides))
 
     def offset_of(self, index: Index) -> Expr:
@@ -90,7 +93,7 @@ class Lookup(Integer):
 
     def __init__(self, user: str, source: str, point: Point, extent: int) -> None:
         self.user, self.source, self.point, self.extent = user, source, point, extent
-        self.key = f"{user!r}:{source!r}{point.index}{point.guard}<{extent}>"
+        self.key = f"{user!r}:{source!r}{point.index}{point.guard}<{constant(extent)}>"
         self.low, self.high, self.multiple = 0, extent - 1, 1
         self.variables = point.variables
 
@@ -145,8 +148,16 @@ def _aligned(point: Point, shape: Shape, operand: Node) -> Point:
     trailing = point.index[len(shape) - len(operand.shape) :]
     index = tuple(ZERO if n == 1 else i for i, n in zip(trailing, operand.shape, strict=True))
     # Where the smaller operand's index is always valid, it can be computed outside the guard.
-    safe = all(i.low >= 0 and i.high < n for i, n in zip(index, operand.shape, strict=True))
+    safe = all(
+        at_most(0, i.low) and at_most(i.high + 1, n) and (not is_dynamic(n) or _is_of(i, n))
+        for i, n in zip(index, operand.shape, strict=True)
+    )
     return Point(index, () if safe and not lookups_in(index) else point.guard, point.in_memory)
+
+
+def _is_of(index: Expr, size: int) -> bool:
+    """Whether the axis has an element. A digit's range only takes that for granted."""
+    return at_most(1, size) or isinstance(index.atom, Variable)
 
 
 def broadcast(node: Node, operands: list[Node], point: Point) -> list[Point]:
@@ -197,11 +208,11 @@ def _inside(index: Index, shape: Shape, part: Shape, starts: Shape, steps: Shape
     guard: Guard | None = ()
     inner = []
     for i, whole, size, start, step in zip(index, shape, part, starts, steps, strict=True):
-        low, high = sorted((start, start + step * (size - 1)))
-        guard = both(guard, within(i, low or None, high if high < whole - 1 else None))
+        low, high = (start, start + step * (size - 1))[:: 1 if step > 0 else -1]
+        guard = both(guard, within(i, low or None, high if may_exceed(whole - 1, high) else None))
         distance = (i - start) * (1 if step > 0 else -1)
         guard = both(guard, within(distance % abs(step), 0, 0))
-        inner.append(distance // abs(step) if size > 1 else ZERO)
+        inner.append(distance // abs(step) if may_exceed(size, 1) else ZERO)
     return None if guard is None else Point(tuple(inner), guard)
 
 

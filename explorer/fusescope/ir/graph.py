@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fusescope.ir.dtypes import DType, Shape, describe
 from fusescope.ir.ops import ELEMENTWISE, Elementwise
-from fusescope.ir.sizes import SizeGuard
+from fusescope.ir.sizes import SizeGuard, is_dynamic
 from fusescope.ir.structural import ANY_ELEMENTWISE, STRUCTURAL, Structural, ops_of
 
 MAX_OPS = 50_000
@@ -136,6 +136,10 @@ class Graph:
     @cached_property
     def inputs(self) -> tuple[str, ...]:
         return tuple(node.name for node in self.nodes if node.op == "input")
+
+    @cached_property
+    def is_dynamic(self) -> bool:
+        return any(node.op == "size" or is_dynamic(*node.shape) for node in self.nodes)
 
     def __getitem__(self, name: str) -> Node:
         return self.by_name[name]

@@ -3,6 +3,9 @@
 Every atom knows its range and a number that divides it. That is enough to turn
 `(row * 1024 + col) // 1024` back into `row`, to drop dead guards and to prove alignment.
 The operand of a digit is never negative, so C's `/` and `%` mean what Python's do.
+
+Any of the numbers may be a run-time size. Nothing here records a guard: it simplifies only what
+holds for all sizes. A divisor is taken to be positive, since an empty axis has no index.
 """
 
 import math
@@ -11,9 +14,25 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from fusescope.ir.dtypes import Shape
+from fusescope.ir.sizes import (
+    Size,
+    at_most,
+    common_divisor,
+    divides,
+    grown,
+    is_dynamic,
+    magnitude,
+    may_exceed,
+    periods_above,
+    periods_below,
+)
 
 remembered = lru_cache(maxsize=2048)
 """Expressions never change, and the kernels of one program build the same ones again and again."""
+
+
+def _key(number: int | None) -> object:
+    return number.key if type(number) is Size else number
 
 
 class Integer:
@@ -41,7 +60,7 @@ class Variable(Integer):
 
     def __init__(self, name: str, low: int, high: int, multiple: int = 1) -> None:
         self.name, self.low, self.high, self.multiple = name, low, high, multiple
-        self.key = f"{name}<{low}:{high}:{multiple}>"
+        self.key = f"{name}<{_key(low)}:{_key(high)}:{_key(multiple)}>"
         self.variables = frozenset({name})
 
 
@@ -52,12 +71,12 @@ class Digit(Integer):
 
     def __init__(self, of: "Expr", stride: int, extent: int | None) -> None:
         self.of, self.stride, self.extent = of, stride, extent
-        self.key = f"({of.key})/{stride}%{extent}"
+        self.key = f"({of.key})/{_key(stride)}%{_key(extent)}"
         self.variables = of.variables
-        exact = of.multiple // stride if of.multiple % stride == 0 else 1
-        self.multiple = math.gcd(exact, extent or 0)
-        self.low = 0 if extent else of.low // stride
-        self.high = extent - self.multiple if extent else of.high // stride
+        exact = of.multiple // stride if divides(stride, of.multiple) else 1
+        self.multiple = common_divisor(exact, extent or 0)
+        self.low = 0 if extent or is_dynamic(of.low, stride) else of.low // stride
+        self.high = extent - self.multiple if extent else periods_above(of.high, stride)
 
 
 class Expr(Integer):
@@ -66,12 +85,19 @@ class Expr(Integer):
     __slots__ = ("constant", "terms")
 
     def __init__(self, terms: Iterable[tuple[Integer, int]] = (), constant: int = 0) -> None:
-        self.terms = tuple(sorted(terms, key=lambda term: (-abs(term[1]), term[0].key)))
-        self.constant = constant
-        self.key = "".join(f"{k}*{atom.key}+" for atom, k in self.terms) + str(constant)
-        self.low = constant + sum(k * (a.low if k > 0 else a.high) for a, k in self.terms)
-        self.high = constant + sum(k * (a.high if k > 0 else a.low) for a, k in self.terms)
-        self.multiple = math.gcd(constant, *(k * atom.multiple for atom, k in self.terms))
+        self.terms = tuple(sorted(terms, key=lambda term: (-abs(grown(term[1])), term[0].key)))
+        self.constant = self.low = self.high = constant
+        self.key = "".join(f"{_key(k)}*{atom.key}+" for atom, k in self.terms) + f"{_key(constant)}"
+        for atom, k in self.terms:
+            if at_most(0, k):
+                ends = k * atom.low, k * atom.high
+            elif at_most(k, 0):
+                ends = k * atom.high, k * atom.low
+            else:
+                reach = magnitude(k) * (magnitude(atom.low) + magnitude(atom.high))
+                ends = -reach, reach
+            self.low, self.high = self.low + ends[0], self.high + ends[1]
+        self.multiple = common_divisor(constant, *(k * atom.multiple for atom, k in self.terms))
         self.variables = frozenset().union(*(atom.variables for atom, _ in self.terms))
 
     def __add__(self, other: "Expr | int") -> "Expr":
@@ -113,7 +139,7 @@ def of_atom(atom: Integer) -> Expr:
 @remembered
 def variable(name: str, extent: int) -> Expr:
     """A variable that counts to `extent`. One that can only be zero is zero."""
-    return of_atom(Variable(name, 0, extent - 1)) if extent > 1 else ZERO
+    return of_atom(Variable(name, 0, extent - 1)) if is_dynamic(extent) or extent > 1 else ZERO
 
 
 def total(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
@@ -143,20 +169,25 @@ def _without_carry(expr: Expr, divisor: int) -> tuple[Expr, Expr]:
 
     In `i + v`, with i a multiple of 4 and v below 4, v never changes `(i + v) // 1024`.
     """
-    terms = sorted(expr.terms, key=lambda term: -abs(term[1]) * term[0].multiple)
+    terms = sorted(expr.terms, key=lambda term: -abs(grown(term[1] * term[0].multiple)))
     for count in range(1, len(terms) + 1):
-        grain = math.gcd(divisor, *(k * atom.multiple for atom, k in terms[:count]))
+        grain = common_divisor(divisor, *(k * atom.multiple for atom, k in terms[:count]))
         if grain == 1:
             break
         small = Expr(terms[count:], expr.constant)
-        if small.low // grain == small.high // grain:
-            base = small.low // grain * grain
-            return Expr(terms[:count], base), small - base
+        if (period := _only_period(small, grain)) is not None:
+            return Expr(terms[:count], period * grain), small - period * grain
     return expr, ZERO
 
 
+def _only_period(expr: Expr, divisor: int) -> int | None:
+    """The quotient, if the range of `expr` leaves only one."""
+    period = periods_below(expr.low, divisor)
+    return None if period is None or may_exceed(expr.high + 1, (period + 1) * divisor) else period
+
+
 def _common_factor(expr: Expr, divisor: int) -> tuple[int, Expr]:
-    factor = math.gcd(divisor, expr.constant, *(k for _, k in expr.terms))
+    factor = common_divisor(divisor, expr.constant, *(k for _, k in expr.terms))
     return factor, Expr([(a, k // factor) for a, k in expr.terms], expr.constant // factor)
 
 
@@ -164,20 +195,23 @@ def _common_factor(expr: Expr, divisor: int) -> tuple[int, Expr]:
 def _quotient(expr: Expr, divisor: int) -> Expr:
     if divisor == 1:
         return expr
-    if expr.low // divisor == expr.high // divisor:
-        return constant(expr.low // divisor)
-    rest = Expr([term for term in expr.terms if term[1] % divisor], expr.constant)
-    periods = rest.low // divisor
+    if (period := _only_period(expr, divisor)) is not None:
+        return constant(period)
+    rest = Expr([term for term in expr.terms if not divides(divisor, term[1])], expr.constant)
+    periods = periods_below(rest.low, divisor)
     if periods or len(rest.terms) < len(expr.terms):
-        whole = Expr([(a, k // divisor) for a, k in expr.terms if k % divisor == 0], periods)
-        return whole + (rest - periods * divisor) // divisor
+        whole = Expr([(a, k // divisor) for a, k in expr.terms if divides(divisor, k)])
+        return whole + (periods or 0) + (rest - (periods or 0) * divisor) // divisor
+    if periods is None:
+        shift = magnitude(expr.low)
+        return of_atom(Digit(expr + shift * divisor, divisor, None)) - shift
     large, small = _without_carry(expr, divisor)
     if small != ZERO:
         return large // divisor
     factor, reduced = _common_factor(expr, divisor)
-    if factor > 1:
+    if factor != 1:
         return reduced // (divisor // factor)
-    if isinstance(inner := expr.atom, Digit) and (inner.extent or 0) % divisor == 0:
+    if isinstance(inner := expr.atom, Digit) and divides(divisor, inner.extent or 0):
         higher = inner.of // (inner.stride * divisor)
         return higher % (inner.extent // divisor) if inner.extent else higher
     return of_atom(Digit(expr, divisor, None))
@@ -185,17 +219,21 @@ def _quotient(expr: Expr, divisor: int) -> Expr:
 
 @remembered
 def _remainder(expr: Expr, divisor: int) -> Expr:
-    expr = Expr([(a, k) for a, k in expr.terms if k * a.multiple % divisor], expr.constant)
-    expr -= expr.low // divisor * divisor
-    if expr.high < divisor:
+    expr = Expr(
+        [(a, k) for a, k in expr.terms if not divides(divisor, k * a.multiple)], expr.constant
+    )
+    if (periods := periods_below(expr.low, divisor)) is None:
+        return of_atom(Digit(expr + magnitude(expr.low) * divisor, 1, divisor))
+    expr -= periods * divisor
+    if at_most(expr.high + 1, divisor):
         return expr
     large, small = _without_carry(expr, divisor)
     if small != ZERO:
         return large % divisor + small
     factor, reduced = _common_factor(expr, divisor)
-    if factor > 1:
+    if factor != 1:
         return reduced % (divisor // factor) * factor
-    if isinstance(inner := expr.atom, Digit) and (inner.extent or 0) % divisor == 0:
+    if isinstance(inner := expr.atom, Digit) and divides(divisor, inner.extent or 0):
         if inner.extent:
             return inner.of // inner.stride % divisor
         return of_atom(Digit(inner.of, inner.stride, divisor))
@@ -239,6 +277,20 @@ def substitute(expr: Expr, binding: Mapping[str, Expr]) -> Expr:
     return rebuild(expr, leaf)
 
 
+def with_sizes(expr: Expr, new: Callable[[int], int]) -> Expr:
+    """The expression of variables with each of its numbers replaced, and simplified again."""
+    parts = []
+    for atom, k in expr.terms:
+        if isinstance(atom, Digit):
+            part = with_sizes(atom.of, new) // new(atom.stride)
+            part = part % new(atom.extent) if atom.extent else part
+        else:
+            assert isinstance(atom, Variable)
+            part = variable(atom.name, new(atom.high + 1))
+        parts.append((part, new(k)))
+    return total(parts, new(expr.constant))
+
+
 def atoms(expr: Expr) -> Iterator[Integer]:
     """Every atom, those inside digits included."""
     for atom, _ in expr.terms:
@@ -262,14 +314,14 @@ Guard = tuple[Condition, ...]
 
 def within(expr: Expr, low: int | None, high: int | None) -> Guard | None:
     """The guard `low <= expr <= high`, less what the range of `expr` settles."""
-    low = None if low is None or low <= expr.low else low - expr.constant
-    high = None if high is None or high >= expr.high else high - expr.constant
+    low = None if low is None or at_most(low, expr.low) else low - expr.constant
+    high = None if high is None or at_most(expr.high, high) else high - expr.constant
     expr = Expr(expr.terms)
     if low is None and high is None:
         return ()
-    if (low is not None and low > expr.high) or (high is not None and high < expr.low):
+    if _is_empty(low, expr.high) or _is_empty(expr.low, high):
         return None
-    large, small = _without_carry(expr, math.gcd(low or 0, 0 if high is None else high + 1))
+    large, small = _without_carry(expr, common_divisor(low or 0, 0 if high is None else high + 1))
     return (Condition(expr, low, high),) if small == ZERO else within(large, low, high)
 
 
@@ -277,12 +329,31 @@ def both(first: Guard | None, second: Guard | None) -> Guard | None:
     """The two guards at once, with the bounds on each expression merged."""
     if first is None or second is None:
         return None
-    merged = {condition.expr: condition for condition in first}
+    merged = list(first)
     for new in second:
-        old = merged.get(new.expr, new)
-        low = max((bound for bound in (old.low, new.low) if bound is not None), default=None)
-        high = min((bound for bound in (old.high, new.high) if bound is not None), default=None)
-        if low is not None and high is not None and low > high:
+        for k, old in enumerate(merged):
+            if old.expr == new.expr and (joined := _joined(old, new)):
+                if _is_empty(joined.low, joined.high):
+                    return None
+                merged[k] = joined
+                break
+        else:
+            merged.append(new)
+    return tuple(merged)
+
+
+def _is_empty(low: int | None, high: int | None) -> bool:
+    return low is not None and high is not None and at_most(high + 1, low)
+
+
+def _joined(a: Condition, b: Condition) -> Condition | None:
+    """None if it depends on the sizes which of two bounds is the tighter."""
+    bounds = []
+    for ours, theirs, sign in ((a.low, b.low, 1), (a.high, b.high, -1)):
+        if ours is None or (theirs is not None and at_most(sign * ours, sign * theirs)):
+            bounds.append(theirs)
+        elif theirs is None or at_most(sign * theirs, sign * ours):
+            bounds.append(ours)
+        else:
             return None
-        merged[new.expr] = Condition(new.expr, low, high)
-    return tuple(merged.values())
+    return Condition(a.expr, *bounds)

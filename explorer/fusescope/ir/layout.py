@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fusescope.ir.access import COLUMN, ROW, Point, along_rows, lookups_in, operand_points, whole
 from fusescope.ir.graph import Graph, Node
 from fusescope.ir.index import Digit, Expr, Integer, Variable, flatten, variable
+from fusescope.ir.sizes import grown, magnitude, typical
 
 SEARCH_LIMIT = 64
 """How many producers `reads_across_rows` looks at, so that it takes constant time."""
@@ -38,7 +39,7 @@ def runs_of(offset: Expr) -> list[Run] | None:
 def _is_mixed_radix(places: Iterable[tuple[int, int]], size: int) -> bool:
     """Whether (stride, extent) pairs count from 0 to `size`, hitting each number once."""
     expected = 1
-    for stride, extent in sorted(places):
+    for stride, extent in sorted(places, key=lambda place: [*map(grown, place)]):
         if stride != expected:
             return False
         expected *= extent
@@ -50,7 +51,7 @@ def visits_each_once(offset: Expr, size: int, extents: Mapping[str, int]) -> boo
     runs = runs_of(offset)
     if runs is None or offset.low != 0 or not offset.variables <= extents.keys():
         return False
-    return _is_mixed_radix(((abs(run.weight), run.extent) for run in runs), size) and all(
+    return _is_mixed_radix(((magnitude(run.weight), run.extent) for run in runs), size) and all(
         _is_mixed_radix(((r.stride, r.extent) for r in runs if r.variable == name), extent)
         for name, extent in extents.items()
     )
@@ -66,7 +67,7 @@ def mostly_across_rows(accesses: Iterable[tuple[Expr, int]], along: str = COLUMN
     votes = 0
     for offset, nbytes in accesses:
         if {ROW, along} <= offset.variables:
-            votes += -nbytes if along in fastest_variables(offset) else nbytes
+            votes += typical(nbytes) * (-1 if along in fastest_variables(offset) else 1)
     return votes > 0
 
 
@@ -78,7 +79,10 @@ def reads_across_rows(graph: Graph, node: Node) -> bool:
 def reads_both_ways(graph: Graph, node: Node) -> bool:
     """Whether some of the arrays that it reads in full lie along its rows, and others across."""
     size = graph[node.inputs[0]].size
-    return len({mostly_across_rows([x]) for x in _leaves(graph, node) if x[1] >= size}) > 1
+    return (
+        len({mostly_across_rows([x]) for x in _leaves(graph, node) if grown(x[1]) >= grown(size)})
+        > 1
+    )
 
 
 def _leaves(graph: Graph, node: Node) -> list[tuple[Expr, int]]:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from fusescope.ir.graph import Graph, Node
-from fusescope.ir.sizes import Size, SizeGuard, is_dynamic, mapped, symbols_in
+from fusescope.ir.sizes import Size, SizeGuard, is_dynamic, mapped, named, symbols_in
 from fusescope.ir.sizes.numbers import of_terms, proven, terms_of
 from fusescope.ir.sizes.polynomials import Floor, Symbol, as_number, of_atom
+from fusescope.ir.sizes.text import in_whole_sizes
 
 Substitution = Callable[[Symbol], int]
 
@@ -50,7 +51,8 @@ def at_sizes(graph: Graph, sizes: Mapping[str, int]) -> Graph:
 def in_units(symbol: Symbol, unit: int) -> int:
     """The same size, known to be a multiple of `unit`."""
     low, high = -(-symbol.low // unit), None if symbol.high is None else symbol.high // unit
-    smaller = Symbol(symbol.name, symbol.example // unit, low, high, symbol.unit * unit)
+    example, unit_in_all = symbol.example // unit, symbol.unit * unit
+    smaller = symbol._replace(example=example, low=low, high=high, unit=unit_in_all)
     return size_of(smaller) * unit
 
 
@@ -75,8 +77,12 @@ def _learnt(gap: Size, guard: SizeGuard) -> tuple[Symbol, int] | None:
     if guard.relation == "==":
         return _solved(gap)
     symbol, *others = dict.fromkeys(gap.symbols())
-    if others or guard.relation == "!=":
+    if guard.relation == "!=":
         return None
+    if others:
+        terms = in_whole_sizes(terms_of(gap if guard.relation == ">=" else -gap))
+        fact = terms_of(substituted(of_terms(terms), lambda each: named(each.name, 0)))
+        return symbol, size_of(symbol._replace(facts=(*symbol.facts, fact)))
 
     def follows(narrower: Symbol) -> bool:
         return proven(gap.substituted(lambda _: size_of(narrower)), guard.relation, 0)

@@ -6,6 +6,7 @@ from itertools import pairwise
 from fusescope.ir.access import Point, Strided, view_point
 from fusescope.ir.graph import VIEWS, Graph, Node
 from fusescope.ir.index import Expr, Variable, flatten, variable
+from fusescope.ir.sizes import at_most, proving
 
 
 def strides_of(
@@ -20,7 +21,11 @@ def strides_of(
         views.append(node)
         node = nodes[node.inputs[0]]
     found = strided_view(node, views[::-1])
-    if found is None or min(found.strides, default=0) < 0 or node.op == "iota":
+    if (
+        found is None
+        or not all(at_most(0, x) for x in found.strides)
+        or node.op in ("iota", "size")
+    ):
         return None
     return node, found.offset, found.strides
 
@@ -33,6 +38,7 @@ def behind_views(graph: Graph, node: Node, point: Point) -> Point:
     return point
 
 
+@proving()
 def strided_view(source: Node, views: Sequence[Node]) -> Strided | None:
     """What is left of `source` after these views, in order."""
     chain = [source, *views]
@@ -51,8 +57,8 @@ def strided_view(source: Node, views: Sequence[Node]) -> Strided | None:
 def blas_strides(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...] | None:
     """The strides with a valid leading dimension, or None if BLAS cannot read such matrices."""
     (rows, columns), (*batch, row_stride, column_stride) = shape[-2:], strides
-    if (columns == 1 or column_stride == 1) and (rows == 1 or row_stride >= columns):
-        return (*batch, max(row_stride, columns), 1)
-    if (rows == 1 or row_stride == 1) and (columns == 1 or column_stride >= rows):
-        return (*batch, 1, max(column_stride, rows))
+    if (columns == 1 or column_stride == 1) and (rows == 1 or at_most(columns, row_stride)):
+        return (*batch, columns if rows == 1 else row_stride, 1)
+    if (rows == 1 or row_stride == 1) and (columns == 1 or at_most(rows, column_stride)):
+        return (*batch, 1, rows if columns == 1 else column_stride)
     return None

@@ -1,13 +1,17 @@
 """The expressions of a kernel. Each is a tuple of its parts, so one walk serves every reader."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fusescope.ir.dtypes import INT32, INT64, DType, accumulator_of
-from fusescope.ir.index import Expr, Guard, Variable
+from fusescope.ir.index import Expr, Guard, Integer, Variable
 from fusescope.ir.ops import Elementwise
+from fusescope.ir.sizes import at_most, is_dynamic
 from fusescope.plan import Access
 
 INT_MAX = 2**31 - 1
@@ -53,6 +57,19 @@ class Held(Variable):
             label, inner = f"[{''.join(inner.subscript.variables)}]{label}", inner.array
         super().__init__(f"{inner}{label}", low, high)
         self.place = place
+
+
+class Operated(Integer):
+    """An atom of an index that multiplies or divides by a run-time size."""
+
+    __slots__ = ("left", "operator", "right")
+
+    def __init__(self, left: Expr, operator: str, right: Expr, high: int, weight: int = 1) -> None:
+        """`weight` only orders the terms of a sum."""
+        self.left, self.operator, self.right = left, operator, right
+        self.low, self.high, self.multiple = min(left.low, 0), high, weight
+        self.key = f"({left.key}){operator}({right.key})<{high}:{weight}>"
+        self.variables = left.variables | right.variables
 
 
 class Pointer(NamedTuple):
@@ -280,8 +297,27 @@ def least(a: Expression, b: Expression) -> Choice:
     return either(Comparison(a, "<", b), a, b)
 
 
+_taken_to_fit: ContextVar[list[int] | None] = ContextVar("sizes that fit an int", default=None)
+
+
+@contextmanager
+def narrow_indices(reaches: list[int] | None) -> Iterator[None]:
+    """With a list, an index whose range depends on run-time sizes is an int. Its highest value is
+    added to the list, and the kernel is right only for sizes at which all of those fit."""
+    token = _taken_to_fit.set(reaches)
+    try:
+        yield
+    finally:
+        _taken_to_fit.reset(token)
+
+
 def index_dtype(highest: int) -> DType:
-    return INT32 if highest <= INT_MAX else INT64
+    if at_most(highest, INT_MAX):
+        return INT32
+    if not is_dynamic(highest) or (reaches := _taken_to_fit.get()) is None:
+        return INT64
+    reaches.append(highest)
+    return INT32
 
 
 def is_wide(index: Expr) -> bool:

@@ -82,7 +82,15 @@ class Sorter(NamedTuple):
     sizes: tuple[int, ...]
 
 
-Type: TypeAlias = DType | Stored | Candidates | Swizzled | Accumulators | OnlineSoftmax | Sorter
+class Divisor(NamedTuple):
+    """A run-time size that indices are divided by. A narrow one holds its inverse too."""
+
+    is_wide: bool
+
+
+Type: TypeAlias = (
+    Divisor | DType | Stored | Candidates | Swizzled | Accumulators | OnlineSoftmax | Sorter
+)
 
 
 # Variables

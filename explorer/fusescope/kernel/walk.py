@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from fusescope.ir.index import Condition, Digit, Expr, Integer, Variable
-from fusescope.kernel.expressions import Held, Name, is_wide
+from fusescope.kernel.expressions import Held, Name, Operated, is_wide
 from fusescope.kernel.statements import For, If, Scope, Statement
 
 BLOCKS = (For, If, Scope)
@@ -35,7 +35,8 @@ def _collect(parts: Any, found: list[Any]) -> None:
         elif type(part) is Expr:
             found += _of_index(part)
         elif type(part) is Condition:  # a bound at the end of the range is tested with ==
-            found += Condition, part.low, part.high, part.high == part.expr.low
+            found += Condition, part.high == part.expr.low
+            _collect((part.low, part.high), found)
             found += _of_index(part.expr)
         else:
             found.append(part)
@@ -54,6 +55,8 @@ def _of_index(index: Expr) -> tuple[Any, ...]:
 def _of_atom(atom: Integer) -> list[Any]:
     if isinstance(atom, Digit):
         return [Digit, atom.stride, atom.extent, *_of_index(atom.of)]
+    if isinstance(atom, Operated):
+        return [atom.operator, *_of_index(atom.left), *_of_index(atom.right)]
     if isinstance(atom, Held):
         return leaves(atom.place)
     assert isinstance(atom, Variable)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fusescope.ir.builder import Builder
 from fusescope.ir.graph import Graph, Node
+from fusescope.ir.sizes import holds_sizes, typical
 from fusescope.options import Options
 from fusescope.passes.common_subexpressions import common_subexpressions
 from fusescope.passes.dead_code import dead_code
@@ -68,6 +69,7 @@ def _loops(graph: Graph) -> list[_Loop]:
         others = [reader for reader in readers[base.name] if reader is not node]
         return (
             base.name not in pinned
+            and all(_is_fixed(graph, each, axis) for each in (node, *others))
             and node.inputs[1] != base.name
             and node.attrs["steps"][axis] == 1
             and graph[node.inputs[1]].shape[axis] < node.shape[axis]
@@ -88,10 +90,20 @@ def _loops(graph: Graph) -> list[_Loop]:
             by_last[node.name] = by_last.pop(node.inputs[0])
             loop.updates.append(node.name)
             continue
-        axis = min(range(len(node.shape)), key=lambda a: values.shape[a] / node.shape[a])
-        if node.attrs["steps"][axis] == 1:
+        axis = min(
+            range(len(node.shape)), key=lambda a: typical(values.shape[a]) / typical(node.shape[a])
+        )
+        if node.attrs["steps"][axis] == 1 and _is_fixed(graph, node, axis):
             by_last[node.name] = _Loop(axis, [node.name])
     return [loop for loop in by_last.values() if len(loop.updates) >= SHORTEST_LOOP]
+
+
+def _is_fixed(graph: Graph, node: Node, axis: int) -> bool:
+    """Whether the rows that a slice reads, or an update assigns, are the same at all sizes."""
+    if node.op not in ("slice", "update"):
+        return False
+    sizes = [each.shape[axis] for each in (node, *graph.operands(node))]
+    return not holds_sizes((sizes, node.attrs["starts"]))
 
 
 def _span(read: Node, axis: int) -> tuple[int, int]:

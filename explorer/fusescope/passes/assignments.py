@@ -12,6 +12,7 @@ from fusescope.ir.access import Point, Strided
 from fusescope.ir.builder import Builder
 from fusescope.ir.graph import VIEWS, Graph, Node
 from fusescope.ir.index import Expr, flatten, variable
+from fusescope.ir.sizes import typical
 from fusescope.ir.strides import strided_view
 from fusescope.options import Options
 from fusescope.passes.last_writers import counted
@@ -83,7 +84,7 @@ def _writes(graph: Graph, output: Node, argument: Node) -> list[Write]:
             return []
     changed = sum(graph[each.leaf.inputs[1]].nbytes for each in writes)
     launches = (len(writes) - 1) * LAUNCH_BYTES
-    is_worth_it = 2 * changed + launches <= argument.nbytes
+    is_worth_it = typical(2 * changed + launches) <= typical(argument.nbytes)
     return writes[::-1] if is_worth_it or any(x.leaf.op == "scatter" for x in writes) else []
 
 

@@ -14,6 +14,7 @@ from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import FLOAT32, FLOAT64, DType, is_float, is_half
 from fusescope.ir.graph import REDUCTIONS, VIEWS, Graph, Node
 from fusescope.ir.liveness import pruned, reachable
+from fusescope.ir.sizes import at_most, because, grown, is_dynamic, may_exceed
 from fusescope.options import Options
 from fusescope.passes.rewrite import rewrite
 from fusescope.targets import FIRST_MMA
@@ -76,7 +77,7 @@ class Match:
 
     def quotient(self, node: Node) -> list[Node]:
         """The two sides of `a / b` or of `a * (1 / b)`."""
-        factors = sorted(self.operands(node, "mul"), key=lambda x: -x.size)
+        factors = sorted(self.operands(node, "mul"), key=lambda x: -grown(x.size))
         for one, divisor in filter(None, [factors and self.operands(factors[1], "div")]):
             return [factors[0], divisor] if _is(one, 1) else []
         return self.operands(node, "div")
@@ -177,11 +178,12 @@ def _attention_at(
         return None
     weights, values = graph.operands(matmul)
     (*_, queries, head), keys = matmul.shape, weights.shape[-1]
-    fits = queries * keys >= FEWEST_SCORES and 1 < head <= LARGEST_HEAD and keys > 1
+    fits = grown(queries * keys) >= FEWEST_SCORES and is_head(head) and may_exceed(keys, 1)
+    fits = fits and head > 1
     if _half_behind(graph.by_name, values, graph.cuts):
         fits &= options.target.architecture >= FIRST_MMA
     else:
-        fits &= values.dtype == FLOAT32 and matmul.size > 0
+        fits &= values.dtype == FLOAT32 and matmul.size != 0
     lengths = {reduced_length(graph, x) for x in match.passed.values() if x.op in REDUCTIONS}
     if not fits or lengths != {keys} or scores.size != weights.size or scores.dtype == FLOAT64:
         return None
@@ -193,7 +195,14 @@ def _attention_at(
         uses[x.name] > inside[x.name] or x.name in graph.outputs or x.name in graph.cuts
         for x in gone
     )
-    return None if is_wanted else (match, scores, matmul)
+    with because("the fused attention divides by its keys' weights"):
+        is_defined = is_wanted or at_most(queries, keys) or keys > 0
+    return (match, scores, matmul) if is_defined and not is_wanted else None
+
+
+def is_head(features: int) -> bool:
+    """Whether a tile holds all of them."""
+    return not is_dynamic(features) and features <= LARGEST_HEAD
 
 
 def _through_casts(node: Node) -> tuple[str, ...]:

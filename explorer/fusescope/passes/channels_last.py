@@ -11,6 +11,7 @@ from typing import NamedTuple
 from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import is_float
 from fusescope.ir.graph import Graph, Node
+from fusescope.ir.sizes import typical
 from fusescope.ir.strides import strides_of
 from fusescope.options import Options
 from fusescope.passes.rewrite import rewrite
@@ -88,8 +89,8 @@ def _pays(graph: Graph, node: Node, found: Convolution) -> bool:
     image, window = found.image, found.views[-1]
     taps = math.prod(window.shape[len(image.shape) :])
     channels = graph[node.inputs[0]].shape[-1] // taps
-    is_large = node.size * channels * taps >= FEWEST_PRODUCTS
-    return is_large and taps > 1 and channels * image.dtype.itemsize % ALIGNMENT == 0
+    is_large = typical(node.size * channels * taps) >= FEWEST_PRODUCTS
+    return is_large and taps != 1 and channels * image.dtype.itemsize % ALIGNMENT == 0
 
 
 def _with_channels_last(builder: Builder, x: Node) -> Node:

@@ -6,9 +6,10 @@ from itertools import pairwise
 from fusescope.ir.builder import Builder, broadcast_shapes
 from fusescope.ir.dtypes import FLOAT32, accumulator_of, is_float, is_half
 from fusescope.ir.graph import MAX_RANK, Graph, Node
+from fusescope.ir.sizes import may_exceed, typical
 from fusescope.ir.strides import blas_strides, strides_of
 from fusescope.options import Options
-from fusescope.passes.attention import LARGEST_HEAD, leading_to
+from fusescope.passes.attention import is_head, leading_to
 from fusescope.passes.rewrite import rewrite
 
 TINY_RESULT = 16
@@ -27,11 +28,11 @@ def choose_matmuls(graph: Graph, options: Options) -> Graph:
             return None
         library = options.uses_library and is_float(node.dtype)
         a, b = operands if library else _unwidened(builder, operands)
-        shared = math.prod(b.shape[:-2]) == 1 < math.prod(a.shape[:-2])
+        shared = math.prod(b.shape[:-2]) == 1 and may_exceed(math.prod(a.shape[:-2]), 1)
         if shared and _stacks(builder, a):
             a, b = builder.reshape(a, (-1, a.shape[-1])), builder.reshape(b, b.shape[-2:])
         rows, k, columns = *a.shape[-2:], b.shape[-1]
-        thin = min(rows, k, columns) == 1 or rows * columns <= TINY_RESULT
+        thin = 1 in map(typical, (rows, k, columns)) or typical(rows * columns) <= TINY_RESULT
         alone = node.size == rows * columns
         if thin and not (library and alone) and len(node.shape) < MAX_RANK:
             result = _as_reduction(builder, a, b)
@@ -49,7 +50,8 @@ def choose_matmuls(graph: Graph, options: Options) -> Graph:
 
 def _fits_attention(graph: Graph, node: Node) -> bool:
     """Its kernel takes such scores in, however few the queries are."""
-    return node.name not in graph.cuts and 1 < graph[node.inputs[0]].shape[-1] <= LARGEST_HEAD
+    features = graph[node.inputs[0]].shape[-1]
+    return node.name not in graph.cuts and is_head(features) and features > 1
 
 
 def _unwidened(builder: Builder, operands: list[Node]) -> list[Node]:
@@ -66,7 +68,9 @@ def _stacks(builder: Builder, a: Node) -> bool:
     if found is None:
         return False
     axes = [
-        (size, stride) for size, stride in zip(a.shape[:-1], found[2], strict=False) if size > 1
+        (size, stride)
+        for size, stride in zip(a.shape[:-1], found[2], strict=False)
+        if may_exceed(size, 1)
     ]
     return all(outer == size * inner for (_, outer), (size, inner) in pairwise(axes))
 

@@ -16,6 +16,7 @@ from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import BOOL, FLOAT32, FLOAT64
 from fusescope.ir.graph import Graph, Node
 from fusescope.ir.layout import reads_across_rows
+from fusescope.ir.sizes import typical
 from fusescope.options import Options
 from fusescope.passes.chunks import chunk_length, chunked, with_one_axis
 from fusescope.passes.rewrite import rewrite
@@ -85,16 +86,16 @@ def _centred_operand(graph: Graph, node: Node) -> Node | None:
         or graph.cuts & {square.name, *square.inputs}
     ):
         return None
-    length = reduced_length(graph, node)
+    length = typical(reduced_length(graph, node))
     if reads_across_rows(graph, total):
-        return x if length > LONGEST_KEPT_COLUMN and x.size >= FEWEST_IN_COLUMNS else None
+        return x if length > LONGEST_KEPT_COLUMN and typical(x.size) >= FEWEST_IN_COLUMNS else None
     return x if length * x.dtype.itemsize > LONGEST_KEPT_ROW else None
 
 
 def _chunks(builder: Builder, x: Node, axes: tuple[int, ...], across: bool) -> Chunks:
     x, axis = with_one_axis(builder, x, axes, across)
     length = x.shape[axis]
-    wanted = -(-length // (COLUMN_CHUNK if across else ROW_CHUNK // x.dtype.itemsize))
+    wanted = -(-typical(length) // (COLUMN_CHUNK if across else ROW_CHUNK // x.dtype.itemsize))
     chunk = chunk_length(length, wanted, alignment=1 if across else 16)
     terms, apply = chunked(builder, x, "sum", axis, chunk), partial(_apply, builder)
     counts = builder.constant(chunk, x.dtype)

@@ -3,10 +3,15 @@
 from fusescope.ir.builder import Builder
 from fusescope.ir.graph import Node
 from fusescope.ir.ops import COMBINERS
+from fusescope.ir.sizes import typical
 
 
 def chunk_length(length: int, wanted: int, alignment: int) -> int:
-    """For about `wanted` chunks: a multiple of `alignment`, and if it can, a divisor."""
+    """For about `wanted` chunks: a multiple of `alignment`, and if it can, a divisor.
+
+    If the length is given at run time, the chunk stays as it is and their number varies.
+    """
+    length = typical(length)
     nearest = sorted(range(max(2, wanted // 2), wanted * 2), key=lambda count: abs(count - wanted))
     for count in nearest:
         if length % (count * alignment) == 0:
@@ -18,7 +23,7 @@ def chunked(builder: Builder, x: Node, op: str, axis: int, chunk: int) -> Node:
     """`x` with one axis as (chunks, chunk), padded with the identity of `op`."""
     count = -(-x.shape[axis] // chunk)
     widths = [(0, count * chunk - size if a == axis else 0) for a, size in enumerate(x.shape)]
-    if count * chunk > x.shape[axis]:
+    if count * chunk != x.shape[axis]:
         x = builder.pad(x, widths, builder.constant(COMBINERS[op].identity(x.dtype), x.dtype))
     return builder.reshape(x, (*x.shape[:axis], count, chunk, *x.shape[axis + 1 :]))
 

@@ -8,6 +8,7 @@ import math
 from fusescope.ir.builder import Builder
 from fusescope.ir.graph import REDUCTIONS, Graph, Node
 from fusescope.ir.layout import SEARCH_LIMIT, reads_across_rows
+from fusescope.ir.sizes import is_dynamic, typical
 from fusescope.options import Options
 from fusescope.passes.chunks import chunk_length
 from fusescope.passes.rewrite import rewrite
@@ -31,14 +32,18 @@ def column_chunks(graph: Graph, options: Options) -> Graph:
     if not (target.is_gpu and options.fuse):
         return graph
     smallest = fewest_sums(target) * SHORTEST_CHUNK
-    large = [n for n in graph.nodes if n.op in REDUCTIONS and graph[n.inputs[0]].size >= smallest]
+    large = [
+        n
+        for n in graph.nodes
+        if n.op in REDUCTIONS and typical(graph[n.inputs[0]].size) >= smallest
+    ]
     along_rows = {
         (name, graph[node.inputs[0]].size // node.size)
         for node in large
         if not reads_across_rows(graph, node)
         for name in _arrays_behind(graph, node)
     }
-    sums = {node.name for node in large if node.op == "sum"}
+    sums = {node.name for node in large if node.op == "sum" and not is_dynamic(node.size)}
 
     def rule(builder: Builder, node: Node, operands: list[Node]) -> Node | None:
         if node.name not in sums or not SHORTEST_ROW <= node.size <= LONGEST_ROW:
@@ -48,7 +53,7 @@ def column_chunks(graph: Graph, options: Options) -> Graph:
         behind = _arrays_behind(graph, graph[node.name])
         if not leading or along_rows.isdisjoint((name, node.size) for name in behind):
             return None
-        rows, threads = x.size // node.size, target.multiprocessors * 1024
+        rows, threads = typical(x.size) // node.size, target.multiprocessors * 1024
         wanted = min(
             rows // SHORTEST_CHUNK,
             max(threads * SUMS_PER_THREAD // node.size, 2 * target.multiprocessors),

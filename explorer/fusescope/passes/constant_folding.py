@@ -6,6 +6,7 @@ from fusescope.ir.builder import Builder
 from fusescope.ir.derived import derived_array
 from fusescope.ir.evaluator import evaluate_node
 from fusescope.ir.graph import VIEWS, Graph, Node
+from fusescope.ir.sizes import holds_sizes
 from fusescope.options import Options
 from fusescope.passes.rewrite import rewrite
 
@@ -36,6 +37,8 @@ def _fold(builder: Builder, node: Node, operands: list[Node]) -> Node | None:
         value = scalars[0] if node.op in VIEWS else evaluate_node(node, scalars)
         return builder.full(node.shape, value, node.dtype)
     if any(operand.op != "constant" for operand in operands):
+        return None
+    if holds_sizes((node.shape, node.attrs)):
         return None
     if not node.size <= sum(operand.size for operand in operands) <= LARGEST_FOLDED:
         return None

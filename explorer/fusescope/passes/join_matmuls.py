@@ -11,6 +11,7 @@ from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import is_float
 from fusescope.ir.graph import VIEWS, Graph, Node
 from fusescope.ir.liveness import needed, pruned
+from fusescope.ir.sizes import typical
 from fusescope.ir.strides import strides_of
 from fusescope.options import Options
 from fusescope.passes.rewrite import rewrite
@@ -62,7 +63,7 @@ def _layout(graph: Graph, matmul: Node) -> str | None:
     """How its weight lies in memory, if tiles can be copied from there 16 bytes at a time."""
     a, b = graph.operands(matmul)
     found, width = strides_of(graph.by_name, b, graph.cuts), ALIGNMENT // b.dtype.itemsize
-    if not (found and is_float(b.dtype) and len(b.shape) == 2 and a.shape[-2] > 1):
+    if not (found and is_float(b.dtype) and len(b.shape) == 2 and typical(a.shape[-2]) > 1):
         return None
     (source, offset, strides), (k, n) = found, b.shape
     if source.op not in ("input", "constant") or offset or not b.size or k % width or n % width:

@@ -10,6 +10,7 @@ import numpy as np
 from fusescope.ir.builder import Builder, Follows
 from fusescope.ir.dtypes import BOOL, INT32, INT64, Shape
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import at_most, is_dynamic, may_exceed
 
 MOST_COMPARED = 16
 """Up to this many indices, each thread compares its own with the later ones."""
@@ -30,7 +31,7 @@ def winners(
     writers = [1 if axis in free else size for axis, size in enumerate(visited)]
     elements = [1 if axis in free.values() else size for axis, size in enumerate(shape)]
     count = math.prod(writers)
-    dtype = INT32 if count < 2**31 else INT64
+    dtype = INT32 if at_most(count, 2**31 - 1) else INT64
     order = builder.reshape(builder.iota(count, dtype), writers)
     winner = builder.scatter(builder.full(elements, -1, dtype), indices, follows, order, "max")
     return builder.renamed(winner, "winner"), order, free
@@ -50,10 +51,12 @@ def counted(
     for index, extent in zip(indices, extents, strict=True):
         if len(axes := _varying(index, visited)) == 1 and _is_distinct(builder, index, extent):
             told_apart.update(axes)
-    doubtful = [axis for axis, size in enumerate(visited) if size > 1 and axis not in told_apart]
+    doubtful = [
+        axis for axis, size in enumerate(visited) if may_exceed(size, 1) and axis not in told_apart
+    ]
     tests = []
     if doubtful and combine == "set":
-        if len(doubtful) > 1 or visited[doubtful[0]] > MOST_COMPARED:
+        if len(doubtful) > 1 or is_dynamic(count := visited[doubtful[0]]) or count > MOST_COMPARED:
             # The kernel that finds the winners checks every index too.
             winner, order, _ = winners(builder, shape, indices, follows, visited)
             found = builder.gather(winner, indices, follows, order.shape)
@@ -76,13 +79,16 @@ def _are_in_range(builder: Builder, index: Node, extent: int) -> list[Node]:
     while index.op == "broadcast":
         index = builder.nodes[index.inputs[0]]
     run, flat = _run_behind(builder, index), builder.reshape(index, [-1])
+    if is_dynamic(index.size):
+        return [builder.reduce("all", inside(flat), [0])]
     places: Sequence[int] = range(index.size)
     if run.op == "iota":
         places = (0, run.size - 1)
     elif run.op == "constant":
         places = (int(run.attrs["value"].argmin()), int(run.attrs["value"].argmax()))
     is_known = index.op == "constant" and all(
-        -extent <= int(index.attrs["value"].flat[k]) < extent for k in places
+        at_most(max(at + 1, -at), extent)
+        for at in (int(index.attrs["value"].flat[k]) for k in places)
     )
     if index.size == 1 or is_known:
         return []
@@ -94,7 +100,7 @@ def _are_in_range(builder: Builder, index: Node, extent: int) -> list[Node]:
 def _run_behind(builder: Builder, index: Node) -> Node:
     """What is left without reshapes, and without one number that is added to all."""
     while index.op in ("reshape", "add", "sub", "cast") and index.dtype in (INT32, INT64):
-        parts = [x for name in index.inputs if (x := builder.nodes[name]).size > 1]
+        parts = [x for name in index.inputs if may_exceed((x := builder.nodes[name]).size, 1)]
         if len(parts) != 1 or parts[0].dtype not in (INT32, INT64):
             break
         index = parts[0]
@@ -103,19 +109,21 @@ def _run_behind(builder: Builder, index: Node) -> Node:
 
 def _varying(index: Node, visited: Shape) -> list[int]:
     first = len(visited) - len(index.shape)
-    return [axis for axis, size in enumerate(index.shape, first) if size > 1]
+    return [axis for axis, size in enumerate(index.shape, first) if may_exceed(size, 1)]
 
 
 def _is_distinct(builder: Builder, index: Node, extent: int) -> bool:
     """Whether no two of its elements name one position, even by counting from the end."""
-    if index.op == "constant":
+    if index.op == "constant" and not is_dynamic(extent):
         return np.unique(index.attrs["value"].astype(INT64) % extent).size == index.size
     # After adding one number to all, a run that is no longer than the axis is still distinct.
     index = _run_behind(builder, index)
     if index.op == "constant":
         value = index.attrs["value"]
-        return np.unique(value).size == index.size and int(value.max()) - int(value.min()) < extent
-    return index.op == "iota" and index.size <= extent
+        return np.unique(value).size == index.size and at_most(
+            int(value.max()) - int(value.min()) + 1, extent
+        )
+    return index.op == "iota" and at_most(index.size, extent)
 
 
 def _differs_from_later(

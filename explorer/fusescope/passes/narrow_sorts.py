@@ -6,6 +6,7 @@ Its kernel then stores no others, and a long row needs no full sort.
 from fusescope.ir.builder import Builder
 from fusescope.ir.graph import SORTS, Graph, Node
 from fusescope.ir.liveness import pruned
+from fusescope.ir.sizes import is_dynamic
 from fusescope.options import Options
 from fusescope.passes.rewrite import rewrite
 
@@ -21,7 +22,7 @@ def narrow_sorts(graph: Graph, options: Options) -> Graph:
     spans = {
         name: range(min(ends), max(ends) + 1)
         for name, ends in taken.items()
-        if name not in graph.outputs and name not in graph.cuts
+        if name not in graph.outputs and name not in graph.cuts and not is_dynamic(*ends)
     }
     narrowed: dict[str, Node] = {}
 
@@ -30,7 +31,9 @@ def narrow_sorts(graph: Graph, options: Options) -> Graph:
             return None
         span, attrs = spans[old.name], old.attrs
         axis, starts = attrs["axis"], list(node.attrs["starts"])
-        if len(span) == old.shape[axis] or not all(k in span for k in _ends(node, old)):
+        if len(span) == old.shape[axis] or not all(
+            not is_dynamic(k) and k in span for k in _ends(node, old)
+        ):
             return None
         if old.name not in narrowed:
             builder.origin, sources = old.origin, [builder.nodes[name] for name in old.inputs]

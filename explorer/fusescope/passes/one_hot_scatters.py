@@ -8,6 +8,7 @@ from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import BOOL, INT32, INT64
 from fusescope.ir.graph import Graph, Node
 from fusescope.ir.ops import COMBINERS
+from fusescope.ir.sizes import at_most
 from fusescope.options import Options
 from fusescope.passes.rewrite import rewrite
 from fusescope.passes.simplify import counted_axes
@@ -53,7 +54,7 @@ def one_hot_scatters(graph: Graph, options: Options) -> Graph:
 def _is_at(builder: Builder, node: Node, axis: int, index: Node) -> Node:
     """A gather from the positions checks the index, and counts a negative one from the end."""
     size = node.shape[axis]
-    positions = builder.iota(size, INT32 if size < 2**31 else INT64)
+    positions = builder.iota(size, INT32 if at_most(size, 2**31 - 1) else INT64)
     checked = builder.renamed(builder.gather(positions, [index], (None,), index.shape), "index")
     columns = builder.reshape(positions, [size, *[1] * len(node.shape[axis + 1 :])])
     return builder.renamed(builder.elementwise("eq", columns, checked), "hit")

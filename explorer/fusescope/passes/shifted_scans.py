@@ -10,6 +10,7 @@ from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import BOOL, Shape
 from fusescope.ir.graph import SCANS, SELECTIONS, Graph, Node
 from fusescope.ir.ops import COMBINERS
+from fusescope.ir.sizes import grown
 from fusescope.options import Options
 from fusescope.passes.rewrite import rewrite
 
@@ -28,7 +29,12 @@ def shifted_scans(graph: Graph, options: Options) -> Graph:
     def rule(builder: Builder, node: Node, operands: list[Node]) -> Node | None:
         for position, part in enumerate(operands if node.op in SELECTIONS else ()):
             scan, starts = scan_behind(builder, part), _starts(node, operands, position)
-            if scan is None or starts is None or not part.size or 2 * part.size < node.size:
+            if (
+                scan is None
+                or starts is None
+                or not part.size
+                or 2 * grown(part.size) < grown(node.size)
+            ):
                 continue
             axis = scan.attrs["axis"]
             widths = [

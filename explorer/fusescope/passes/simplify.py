@@ -9,6 +9,7 @@ import numpy as np
 from fusescope.ir.builder import Builder, Follows
 from fusescope.ir.dtypes import FLOAT32, FLOAT64, Shape, accumulator_of, is_float, is_half
 from fusescope.ir.graph import Graph, Node
+from fusescope.ir.sizes import at_most, may_exceed
 from fusescope.options import Options
 from fusescope.passes.constant_folding import uniform_value
 from fusescope.passes.rewrite import rewrite
@@ -136,7 +137,8 @@ def counted_axes(
                 counter.op == "constant"
                 and np.array_equal(counter.attrs["value"].ravel(), np.arange(counter.size))
             )
-            if counts and 1 < index.size <= size and index.size in index.shape:
+            fits = may_exceed(index.size, 1) and at_most(index.size, size)
+            if counts and fits and index.size in index.shape:
                 followed = len(shape) - len(index.shape) + index.shape.index(index.size)
             else:
                 indices.append(index)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import accumulator_of, is_float
 from fusescope.ir.graph import MAX_RANK, Graph, Node
+from fusescope.ir.sizes import typical
 from fusescope.options import Options
 from fusescope.passes.chunks import chunk_length, chunked
 from fusescope.passes.rewrite import rewrite
@@ -44,8 +45,9 @@ def split_k(graph: Graph, options: Options) -> Graph:
         if node.op != "matmul" or node.attrs.get("library") or not options.target.is_gpu:
             return None
         (a, b), (*batch, rows, columns) = operands, node.shape
-        k, tiles = a.shape[-1], math.prod(batch) * -(-rows // TILE) * -(-columns // TILE)
-        fitting = (x for x in CASES if rows in x.rows and k >= x.shortest_k)
+        tiles = typical(math.prod(batch) * -(-rows // TILE) * -(-columns // TILE))
+        k = typical(a.shape[-1])
+        fitting = (x for x in CASES if typical(rows) in x.rows and k >= x.shortest_k)
         case = next((x for x in fitting if 0 < tiles <= x.occupied * busy), None)
         if case is None or len(node.shape) == MAX_RANK:
             return None

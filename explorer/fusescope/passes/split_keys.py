@@ -11,6 +11,7 @@ from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import FLOAT32
 from fusescope.ir.graph import MAX_RANK, Graph, Node
 from fusescope.ir.index import unflatten, variable
+from fusescope.ir.sizes import typical
 from fusescope.ir.strides import behind_views
 from fusescope.options import Options
 from fusescope.passes.attention import leading_to
@@ -31,12 +32,12 @@ def split_keys(graph: Graph, options: Options) -> Graph:
         if node.op != "softmax_matmul" or len(node.shape) >= MAX_RANK - 1:
             return None
         (scores, values), (*batch, queries, head) = operands, node.shape
-        group = _sharing_heads(graph, graph[node.name]) if queries < MMA_ROWS else 1
+        group = _sharing_heads(graph, graph[node.name]) if typical(queries) < MMA_ROWS else 1
         heads, rows, keys = math.prod(batch) // group, queries * group, scores.shape[-1]
-        warps = heads * -(-rows // MMA_ROWS)
+        warps = typical(heads) * -(-typical(rows) // MMA_ROWS)
         wanted = WARPS_WANTED * options.target.multiprocessors // max(warps, 1)
-        wanted = min(wanted, keys // max(SHORTEST_CHUNK, 8 * min(rows, TILE)))
-        is_split = wanted > 1 and keys >= FEWEST_KEYS and head == values.shape[-1]
+        wanted = min(wanted, typical(keys) // max(SHORTEST_CHUNK, 8 * min(typical(rows), TILE)))
+        is_split = wanted > 1 and typical(keys) >= FEWEST_KEYS and head == values.shape[-1]
         if group > 1:
             scores = builder.broadcast(scores, (*batch, queries, keys))
             scores = builder.reshape(scores, (heads, rows, keys))
@@ -62,7 +63,7 @@ def _sharing_heads(graph: Graph, node: Node) -> int:
     products = [node, *(x for x in leading_to(graph, graph[node.inputs[0]]) if x.op == "matmul")]
     if any(math.prod(x.shape[:-2]) != count or x.shape[-2] != queries for x in products):
         return 1
-    groups = (group for group in range(TILE // queries, 1, -1) if count % group == 0)
+    groups = (group for group in range(TILE // typical(queries), 1, -1) if count % group == 0)
     return next((g for g in groups if all(_is_shared(graph, x, g) for x in products)), 1)
 
 
@@ -93,7 +94,7 @@ def _in_chunks(
         for k in (head, head + 1)
     )
 
-    largest = builder.reduce("max", maxima, [-3], keepdims=True)
+    largest = builder.reduce("max", maxima, [-3], keepdims=True, may_be_empty=True)
     weights = apply("mul", apply("exp", apply("sub", maxima, largest)), totals)
     weights = builder.renamed(weights, "weights")
     weighed = builder.reduce("sum", apply("mul", weights, results), [-3], keepdims=True)

@@ -6,10 +6,11 @@ results. That needs no atomics, so every run gives the same bits.
 
 from fusescope.ir.access import reduced_length
 from fusescope.ir.builder import Builder
-from fusescope.ir.dtypes import INT64, accumulator_of
+from fusescope.ir.dtypes import INT64, accumulator_of, is_float
 from fusescope.ir.graph import ARG_REDUCTIONS, REDUCTIONS, SCANS, Graph, Node
 from fusescope.ir.layout import reads_across_rows, reads_both_ways
 from fusescope.ir.ops import COMBINERS
+from fusescope.ir.sizes import bounded, is_dynamic, typical
 from fusescope.options import Options
 from fusescope.passes.chunks import chunk_length, chunked, with_one_axis
 from fusescope.passes.rewrite import rewrite
@@ -29,8 +30,16 @@ def split_reductions(graph: Graph, options: Options) -> Graph:
     def rule(builder: Builder, node: Node, operands: list[Node]) -> Node | None:
         if (node.op not in REDUCTIONS and node.op not in SCANS) or node.size == 0:
             return None
+        if split := split_up(builder, node, operands):
+            return split
         length = reduced_length(graph, graph[node.name])
-        scan, rows = node.op in SCANS, operands[0].size // max(length, 1)
+        if node.op == "sum" and is_float(node.dtype) and is_dynamic(length):
+            bounded(length, ENDLESS_ROW, f"a longer {node.name} must be split to stay accurate")
+        return None
+
+    def split_up(builder: Builder, node: Node, operands: list[Node]) -> Node | None:
+        length = typical(reduced_length(graph, graph[node.name]))
+        scan, rows = node.op in SCANS, max(typical(operands[0].size) // max(length, 1), 1)
         if length <= (LONG_SCAN if scan else LONG_COLUMN) or (scan and not options.target.is_gpu):
             return None
         across = reads_across_rows(graph, graph[node.name])
@@ -41,10 +50,12 @@ def split_reductions(graph: Graph, options: Options) -> Graph:
             and reads_both_ways(graph, graph[node.name])
         ):
             blocks, busy = -(-rows // 16), options.target.multiprocessors  # see `STAGED_ROWS`
-            if rows >= 16 and blocks < busy and operands[0].size > 8 * LONG_ROW:
+            if rows >= 16 and blocks < busy and typical(operands[0].size) > 8 * LONG_ROW:
                 chunk = chunk_length(length, max(2, min(length // 1024, 4 * busy // blocks)), 16)
                 return split_reduction(builder, node, operands[0], chunk, across=True)
-        if scan and across and node.size > LONG_ROW // 2:  # one thread walks down each chunk
+        if (
+            scan and across and typical(node.size) > LONG_ROW // 2
+        ):  # one thread walks down each chunk
             threads = options.target.multiprocessors * options.target.threads_per_multiprocessor
             wanted = min(length // 32, threads // rows, 4096)
         if wanted < 2:
@@ -76,7 +87,7 @@ def split_reduction(builder: Builder, node: Node, x: Node, chunk: int, across: b
     chunks = chunked(builder, x, node.op, at, chunk)
     partial = builder.renamed(builder.reduce(node.op, chunks, [at + 1]), "partial")
     if node.op not in ARG_REDUCTIONS:
-        result = builder.cast(builder.reduce(node.op, partial, [at]), node.dtype)
+        result = builder.cast(builder.reduce(node.op, partial, [at], may_be_empty=True), node.dtype)
         return builder.reshape(result, node.shape)
     extremes = builder.reduce(node.op.removeprefix("arg"), chunks, [at + 1])
     best = builder.reduce(node.op, extremes, [at])
@@ -91,9 +102,11 @@ def _split_scan(builder: Builder, node: Node, x: Node, chunk: int) -> Node:
     chunks = chunked(builder, builder.cast(x, accumulator_of(x.dtype)), node.op, axis, chunk)
     partials = builder.reduce(node.op.removeprefix("cum"), chunks, [axis + 1], keepdims=True)
     leading = [slice(None)] * axis
-    running = builder.scan(node.op, builder.slice(partials, [*leading, slice(-1)]), axis)
     identity = builder.constant(combiner.identity(chunks.dtype), chunks.dtype)
-    before = builder.pad(running, [(int(a == axis), 0) for a in range(len(chunks.shape))], identity)
+    shifted = builder.pad(
+        partials, [(int(a == axis), 0) for a in range(len(chunks.shape))], identity
+    )
+    before = builder.scan(node.op, builder.slice(shifted, [*leading, slice(-1)]), axis)
     inside = builder.scan(node.op, chunks, axis + 1)
     joined = builder.elementwise(combiner.elementwise, before, inside)
     padded = builder.reshape(joined, (*x.shape[:axis], -1, *x.shape[axis + 1 :]))

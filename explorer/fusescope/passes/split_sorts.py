@@ -8,13 +8,14 @@ and give the lower half to one and the upper half to the other.
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fusescope.errors import LimitError
 from fusescope.ir.builder import Builder
-from fusescope.ir.dtypes import INT32, is_float
+from fusescope.ir.dtypes import INT32, DType, is_float
 from fusescope.ir.graph import SORTS, Graph, Node
 from fusescope.ir.ops import COMBINERS
+from fusescope.ir.sizes import because, is_dynamic, typical
 from fusescope.options import Options
 from fusescope.passes.rewrite import rewrite
 from fusescope.targets import SORTED_BYTES
@@ -22,6 +23,8 @@ from fusescope.targets import SORTED_BYTES
 LONGEST_ROW = 1 << 30
 """An entry has 31 bits for its position, and padding may double a row."""
 SHORTEST_CHUNK = 1024
+NARROWEST_NETWORK = 64
+"""For rows whose length is given at run time."""
 
 
 class Entries(NamedTuple):
@@ -64,7 +67,30 @@ def split_sorts(graph: Graph, options: Options) -> Graph:
         result = builder.reshape(result, [node.shape[a] for a in order])
         return builder.transpose(result, [order.index(a) for a in range(len(order))])
 
-    return rewrite(graph, rule)
+    return rewrite(rewrite(graph, _with_fixed_length), rule)
+
+
+def _with_fixed_length(builder: Builder, node: Node, operands: list[Node]) -> Node | None:
+    """A sorting network has a fixed width. Ties keep their order, so the padding ranks last."""
+    if node.op not in SORTS or not is_dynamic(length := operands[0].shape[node.attrs["axis"]]):
+        return None
+    (x,), axis, descending = operands, node.attrs["axis"], node.attrs["descending"]
+    width = max(NARROWEST_NETWORK, 1 << (typical(length) - 1).bit_length())
+    with because(f"the sorting network of {node.name} has a fixed width"):
+        widths = [(0, (width - length) * (a == axis)) for a in range(len(x.shape))]
+        padded = builder.pad(
+            x, widths, builder.constant(_last_of_all(x.dtype, descending), x.dtype)
+        )
+        first, count = node.attrs["first"], node.shape[axis]
+        if not is_dynamic(count):
+            return builder.sort(node.op, [padded], axis, descending, range(first, first + count))
+        ranks = builder.sort(node.op, [padded], axis, descending, range(width))
+        return builder.slice(ranks, [*[slice(None)] * axis, slice(first, first + count)])
+
+
+def _last_of_all(dtype: DType, descending: bool) -> Any:
+    last = COMBINERS["max" if descending else "min"].identity(dtype)
+    return math.nan if is_float(dtype) and not descending else last
 
 
 def _mirrored(builder: Builder, rows: Node, mirrors: bool) -> Node:
@@ -118,8 +144,7 @@ class _Sorter:
         if not more:
             return entries
         builder, dtype = self.builder, entries.values.dtype
-        last = COMBINERS["max" if self.descending else "min"].identity(dtype)
-        fills = math.nan if is_float(dtype) and not self.descending else last, LONGEST_ROW
+        fills = _last_of_all(dtype, self.descending), LONGEST_ROW
         widths = [(0, 0), (0, more)]
         padded = (
             builder.pad(x, widths, builder.constant(fill, x.dtype))

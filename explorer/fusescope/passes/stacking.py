@@ -7,6 +7,7 @@ import numpy as np
 from fusescope.ir.builder import Builder
 from fusescope.ir.derived import derived_array
 from fusescope.ir.graph import MAX_RANK, REDUCTIONS, SCANS, SORTS, SOURCES, Node
+from fusescope.ir.sizes import holds_sizes
 from fusescope.passes.constant_folding import LARGEST_FOLDED
 
 DEEPEST = 64
@@ -98,6 +99,8 @@ class _Stacker:
     def _slices(self, values: Sequence[Node]) -> Node:
         """Slices that move evenly along one axis are windows of it."""
         builder, first = self._builder, values[0]
+        if holds_sizes([value.attrs["starts"] for value in values]):
+            raise NotAlike
         starts = np.array([value.attrs["starts"] for value in values])
         moves = np.unique(np.diff(starts, axis=0), axis=0)
         steps = first.attrs["steps"]

@@ -9,7 +9,7 @@ from fusescope.errors import LimitError
 from fusescope.ir.calls import SizeArgument
 from fusescope.ir.sizes import SizeGuard, evaluated
 from fusescope.plan import Gemm, Launch, Matrices, Plan
-from fusescope.plan.memory_planning import rounded
+from fusescope.plan.memory_planning import rounded, shared_slots
 from fusescope.targets import MAX_GRID
 
 
@@ -34,6 +34,19 @@ class GeneralPlan:
     variants: Sequence[Sequence[Variant]]  # for each launch
     slots: Sequence[Sequence[str]]
     guards: tuple[SizeGuard, ...]  # which a call must pass
+
+    @classmethod
+    def of(
+        cls, plan: Plan, variants: Sequence[Sequence[Variant]], guards: tuple[SizeGuard, ...]
+    ) -> "GeneralPlan":
+        """`plan` has every variant's launch in turn, bound to its final buffers."""
+        bound = iter(plan.launches)
+        final = [[Variant(next(bound), x.guards) for x in each] for each in variants]
+        named = replace(plan, launches=tuple(each[0].launch for each in final))
+        merged = [
+            replace(x[0].launch, arguments=sum((v.launch.arguments for v in x), ())) for x in final
+        ]
+        return cls(named, final, shared_slots(plan.buffers, merged), guards)
 
     def failed(self, sizes: Mapping[str, int]) -> SizeGuard | None:
         return next((guard for guard in self.guards if not guard.holds(sizes)), None)

@@ -9,6 +9,7 @@ import numpy as np
 from fusescope.ir.derived import derived_array
 from fusescope.ir.dtypes import INT32, Array
 from fusescope.ir.graph import Graph
+from fusescope.ir.sizes import typical
 from fusescope.plan import Buffer, BufferArgument, Launch
 
 WORKSPACE_ALIGNMENT = 256
@@ -38,13 +39,34 @@ def allocate(
                 value = _contiguous(node.attrs["value"])
                 buffers[name] = Buffer(name, node.shape, node.dtype, "constant", value=value)
             else:
-                offset = workspace.take(node.nbytes)
+                offset = workspace.take(typical(node.nbytes))
                 buffers[name] = Buffer(name, node.shape, node.dtype, "temporary", offset)
         # Only now, so that no kernel's output overlaps its own input.
         for buffer in (buffers[name] for name in names):
             if buffer.role == "temporary" and last_use[buffer.name] == index:
-                workspace.give_back(buffer.offset, buffer.nbytes)
+                workspace.give_back(buffer.offset, typical(buffer.nbytes))
     return launches, buffers, workspace.size
+
+
+def shared_slots(buffers: Mapping[str, Buffer], launches: Sequence[Launch]) -> list[list[str]]:
+    """The temporaries in sets that are never live together. Offsets cannot be fixed when sizes are
+    not, so each takes the free slot that is nearest to its own size in the example."""
+    used = [[x for x in each.accesses if buffers[x].role == "temporary"] for each in launches]
+    last_use = {name: index for index, names in enumerate(used) for name in names}
+    slots: list[list[str]] = []
+    sizes: list[int] = []
+    for index, names in enumerate(used):
+        for name in (name for name in names if not any(slot[-1] == name for slot in slots)):
+            nbytes = typical(buffers[name].nbytes)
+            free = [
+                (abs(sizes[k] - nbytes), k) for k, x in enumerate(slots) if last_use[x[-1]] < index
+            ]
+            if not free:
+                free, slots, sizes = [(0, len(slots))], [*slots, []], [*sizes, 0]
+            _, k = min(free)
+            slots[k].append(name)
+            sizes[k] = max(sizes[k], nbytes)
+    return slots
 
 
 def _updated_in_place(

@@ -15,8 +15,8 @@ from fusescope.schedule.transpose import schedule_transpose
 __all__ = ["candidates", "schedule"]
 
 
-def schedule(flow: Dataflow, options: Options, kernel: str) -> Schedule:
-    request = Request(kernel, options.target, options.schedule.get(kernel, {}))
+def schedule(flow: Dataflow, options: Options, kernel: str, any_length: bool = False) -> Schedule:
+    request = Request(kernel, options.target, options.schedule.get(kernel, {}), any_length)
     if flow.domain.kind in ("reduction", "scan"):
         rows = schedule_gpu_rows if options.target.is_gpu else schedule_cpu_rows
         chosen: Schedule = rows(flow, request)

@@ -7,6 +7,7 @@ from fusescope.fusion.dataflow import Dataflow
 from fusescope.ir.access import COLUMN, FEATURE, INNER, ROW
 from fusescope.ir.dtypes import DType, is_half
 from fusescope.ir.layout import mostly_across_rows
+from fusescope.ir.sizes import typical
 from fusescope.schedule.masks import Edge, key_range
 from fusescope.schedule.matmul import (
     FRAGMENT,
@@ -81,7 +82,7 @@ def schedule_attention(flow: Dataflow, request: Request, fast: bool) -> Attentio
         results = (queries + 4) * head if across else queries * (head + 8) * (vector not in (2, 4))
         return max(tiles * dtype.itemsize, 4 * results)
 
-    waves = domain.batches * ceil_div(domain.rows, 128) // target.multiprocessors
+    waves = typical(domain.batches * ceil_div(domain.rows, 128)) // target.multiprocessors
     tallest, longest = (max(FRAGMENT, next_power_of_two(x)) for x in (domain.rows, domain.keys))
     tallest = min(tallest, 128 if waves else 64)
     # Fewer scores leave registers for a wide head, for 32 queries to a warp, or for a third block.

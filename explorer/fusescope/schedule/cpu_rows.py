@@ -5,6 +5,7 @@ from dataclasses import replace
 from fusescope.fusion.cost import instructions_of
 from fusescope.fusion.dataflow import Dataflow, Value, needed
 from fusescope.ir.access import COLUMN, ROW
+from fusescope.ir.sizes import is_dynamic, typical
 from fusescope.schedule.elementwise import CPU_BLOCK
 from fusescope.schedule.rows import TINY_ROW, RowSchedule, is_tall, kind_of, registers_of
 from fusescope.schedule.settings import (
@@ -27,10 +28,9 @@ def schedule_cpu_rows(flow: Dataflow, request: Request) -> RowSchedule:
     length, sweeps, tall = flow.domain.columns, sweeps_of(flow), is_tall(flow)
     # Along a window such as 5 x 5, the inner loop would be only one side of it long.
     run = straight_run(flow.accesses, COLUMN, length)
-    is_short = run < min(
-        length, SHORTEST_CPU_RUN, straight_run(flow.accesses, ROW, flow.domain.rows)
-    )
-    if tall or length <= TINY_ROW or is_short:
+    others = length, SHORTEST_CPU_RUN, straight_run(flow.accesses, ROW, flow.domain.rows)
+    is_short = typical(run) < min(map(typical, others))
+    if tall or (not is_dynamic(length) and length <= TINY_ROW) or is_short:
         return replace(_across(flow, request, sweeps), of_columns=tall)
     return _along(flow, request, sweeps)
 
@@ -40,16 +40,21 @@ def _along(flow: Dataflow, request: Request, sweeps: list[Sweep]) -> RowSchedule
     if flow.domain.kind == "scan":
         vector = request.vector(1, most=1)
     elif straight_run(flow.accesses, COLUMN, length) == length:
-        vector = request.vector(min(length, CPU_WIDTH), most=1024)
+        vector = request.vector(
+            CPU_WIDTH if is_dynamic(length) else min(length, CPU_WIDTH), most=1024
+        )
     else:
         vector = request.vector(cpu_width(flow.accesses, COLUMN, length, 2 * CPU_WIDTH), most=1024)
-    trips, rows_per_block = ceil_div(length, vector), min(rows, ceil_div(CPU_BLOCK, length))
+    trips, rows_per_block = ceil_div(typical(length), vector), ceil_div(CPU_BLOCK, typical(length))
+    rows_per_block = rows_per_block if is_dynamic(rows) else min(rows, rows_per_block)
     kept: set[Value] = set()
     for value in sorted(lifetimes(sweeps), key=lambda value: value.rank):
         repeated = needed([value], kept | {v for v in flow.values if COLUMN not in v.variables})
         costly = sum(instructions_of(v.node) for v in repeated if v.kind == "op") >= WORTH_KEEPING
         if costly and registers_of([*kept, value]) * 4 * trips * vector <= CPU_STACK_BYTES:
             kept.add(value)
+    if not (kept and request.bounds(length, trips * vector)):
+        kept, trips = set(), ceil_div(length, vector)
     return RowSchedule(
         kind_of(flow, across=False),
         request.threads(1),
@@ -69,7 +74,7 @@ def _along(flow: Dataflow, request: Request, sweeps: list[Sweep]) -> RowSchedule
 def _busiest_later_sweep(flow: Dataflow, sweeps: list[Sweep]) -> int | None:
     """Memory stands idle while a sweep works on a row that is already in the cache."""
     later = [number for number, sweep in enumerate(sweeps) if sweep.roots][1:]
-    if not later or flow.domain.columns not in FETCHED_ROWS:
+    if not later or typical(flow.domain.columns) not in FETCHED_ROWS:
         return None
     return max(later, key=lambda k: sum(instructions_of(v.node) for v in sweeps[k].fresh))
 

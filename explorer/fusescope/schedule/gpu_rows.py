@@ -8,6 +8,15 @@ from fusescope.fusion.dataflow import Dataflow, Value
 from fusescope.ir.access import COLUMN, ROW
 from fusescope.ir.index import Digit, atoms
 from fusescope.ir.layout import fastest_variables, run_of
+from fusescope.ir.sizes import (
+    Guards,
+    divides,
+    grown,
+    is_dynamic,
+    multiple_of,
+    recording,
+    typical,
+)
 from fusescope.plan import ALIGNMENT
 from fusescope.schedule.rows import (
     LARGEST_WINDOW,
@@ -45,7 +54,8 @@ def schedule_gpu_rows(flow: Dataflow, request: Request) -> RowSchedule:
         return _chunks(flow, request, sweeps)
     if staged := _staged(flow, request, sweeps):
         return staged
-    tall, is_tiny = is_tall(flow), length <= TINY_ROW and _width(flow, COLUMN, length) == 1
+    is_tiny = typical(length) <= TINY_ROW and _width(flow, COLUMN, length) == 1
+    tall, is_tiny = is_tall(flow), is_tiny and not (request.any_length and is_dynamic(length))
     if (
         tall
         or is_tiny
@@ -58,7 +68,9 @@ def schedule_gpu_rows(flow: Dataflow, request: Request) -> RowSchedule:
 def _is_small_window(flow: Dataflow, side: int, request: Request) -> bool:
     """Threads that shared a window such as 3 x 3 x 3 would read a few adjacent elements each,
     and spend longer on finding and combining them. There must be windows for all threads."""
-    rows, length = flow.domain.rows, flow.domain.columns
+    rows, length = typical(flow.domain.rows), flow.domain.columns
+    if is_dynamic(length):
+        return False
     plenty = rows >= request.target.multiprocessors * WARP * length // 4
     scattered = side < min(length, SHORTEST_SHARED_SIDE) and _width(flow, COLUMN, length) == 1
     return flow.domain.kind == "reduction" and scattered and length <= LARGEST_WINDOW and plenty
@@ -116,14 +128,19 @@ def _preloaded(sweeps: list[Sweep], trips: int, vector: int, threads: int) -> tu
 
 def _along(flow: Dataflow, request: Request, sweeps: list[Sweep]) -> RowSchedule:
     rows, length, scan = flow.domain.rows, flow.domain.columns, flow.domain.kind == "scan"
-    peelable = length >= SHORTEST_PEELED and not scan
+    # Where nothing is known of the length, a whole warp takes the row.
+    is_open = request.any_length and is_dynamic(length)
+    usual = max(typical(length), SHORTEST_PEELED * is_open)
+    peelable = usual >= SHORTEST_PEELED and not scan
     default = max(_width(flow, COLUMN, length), _peeled_width(flow) if peelable else 1)
     vector = request.vector(default, dividing=[] if peelable else [length])
-    natural = _threads_for_row(sweeps, length // vector, vector)
+    natural = _threads_for_row(sweeps, max(usual // vector, 1), vector)
     threads = request.threads(natural if natural > WARP else 128)
     row_threads = threads if natural > WARP else natural
-    trips, rows_per_block = ceil_div(length // vector, row_threads), threads // row_threads
+    trips, rows_per_block = ceil_div(max(usual // vector, 1), row_threads), threads // row_threads
     resident = not scan and _fits(sweeps, trips, vector, threads)
+    if not (resident := resident and request.bounds(length // vector, trips * row_threads)):
+        trips = ceil_div(length // vector, row_threads)
     return RowSchedule(
         kind_of(flow, across=False),
         threads,
@@ -137,7 +154,7 @@ def _along(flow: Dataflow, request: Request, sweeps: list[Sweep]) -> RowSchedule
         resident=resident,
         kept=frozenset(lifetimes(sweeps) if resident else ()),
         preloaded=_preloaded(sweeps, trips, vector, threads) if resident else (),
-        peeled=length % vector > 0,
+        peeled=not divides(vector, length),
         rereads=not resident and len(sweeps) > 2,
     )
 
@@ -178,21 +195,28 @@ def _staged(flow: Dataflow, request: Request, sweeps: list[Sweep]) -> RowSchedul
     staged = [
         load
         for load, access in zip(flow.of_kind("load"), flow.accesses, strict=False)
-        if access in crossing and not load.needs and _adjacent_rows(load) >= STAGED_ROWS
+        if access in crossing and not load.needs and typical(_adjacent_rows(load)) >= STAGED_ROWS
     ]
     mixed = 0 < len(staged) == len(crossing) < len(large)
-    if not mixed or flow.domain.kind == "scan" or length < 2 * WARP:
+    if not mixed or flow.domain.kind == "scan" or typical(length) < 2 * WARP:
         return None
-    plain = _along(flow, request, sweeps)
+    with recording(Guards()):  # it is only compared with
+        plain = _along(flow, request, sweeps)
     vector = request.vector(_width(flow, COLUMN, length))
     threads = request.threads(STAGED_ROWS * WARP)
-    trips, side_by_side = ceil_div(length, WARP * vector), threads // WARP
-    resident = _fits(sweeps, trips, vector, threads)
+    trips, side_by_side = ceil_div(typical(length), WARP * vector), threads // WARP
+    resident = _fits(sweeps, trips, vector, threads) and not (
+        request.any_length and is_dynamic(length)
+    )
     rereads = not resident and bool(lifetimes(sweeps))
     nbytes = 4 * registers_of(staged) * math.prod(tile_shape(vector, side_by_side))
     if length % vector or nbytes > MAX_STATIC_SHARED_BYTES or (rereads and plain.resident):
         return None
-    widths = (width for width in GPU_VECTORS if math.gcd(rows, side_by_side) % width == 0)
+    if not (resident and request.bounds(length, trips * WARP * vector)):
+        trips = ceil_div(length, WARP * vector)
+    widths = (
+        width for width in GPU_VECTORS if math.gcd(multiple_of(rows), side_by_side) % width == 0
+    )
     return replace(
         plain,
         kind="row_reduction",
@@ -226,16 +250,19 @@ def _across_width(flow: Dataflow, sweeps: list[Sweep], busy: int) -> int:
     if not along or any(bytes_at_once(a, ROW, rows, width) > a.node.dtype.itemsize for a in along):
         # Narrower vectors make more blocks, as long as a block's eight still fill a sector.
         itemsize = min((a.node.dtype.itemsize for a in along), default=4)
-        is_long = flow.domain.kind == "reduction" and flow.domain.columns > LARGEST_WINDOW
-        while is_long and rows // width < 4 * busy and width * itemsize > 4 and width > 1:
+        is_long = flow.domain.kind == "reduction" and typical(flow.domain.columns) > LARGEST_WINDOW
+        while is_long and typical(rows) // width < 4 * busy and width * itemsize > 4 and width > 1:
             width //= 2
         return width
-    widest = min(ALIGNMENT // min(a.node.dtype.itemsize for a in along), rows // (busy * WARP))
+    widest = min(
+        ALIGNMENT // min(a.node.dtype.itemsize for a in along), typical(rows) // (busy * WARP)
+    )
     return next((w for w in (8, 4, 2) if w <= widest and _windows(flow, sweeps, w)), 1)
 
 
 def _windows(flow: Dataflow, sweeps: list[Sweep], vector: int) -> tuple[Window, ...]:
-    fits = flow.domain.columns <= LARGEST_WINDOW and flow.domain.rows % vector == 0
+    length = flow.domain.columns
+    fits = not is_dynamic(length) and length <= LARGEST_WINDOW and flow.domain.rows % vector == 0
     once = flow.domain.kind == "reduction" and not _live_registers(sweeps)
     found = windows_of(flow, vector) if fits and once else ()
     return tuple(window for window in found if window.load in sweeps[0].fresh)
@@ -247,17 +274,21 @@ def _guarded_digits(flow: Dataflow, vector: int) -> tuple[int, ...]:
     guarded = [a.offset for a in flow.accesses if a.guard]
     runs = [run_of(x, 1) for offset in guarded for x in atoms(offset) if isinstance(x, Digit)]
     found = {run.stride for run in runs if run and run.variable == ROW}
-    strides = sorted({flow.domain.rows, *found, 1}, reverse=True)
-    if len(strides) < 3 or strides[-2] % vector or any(a % b for a, b in pairwise(strides)):
+    strides = sorted({flow.domain.rows, *found, 1}, key=grown, reverse=True)
+    if (
+        len(strides) < 3
+        or strides[-2] % vector
+        or not all(divides(b, a) for a, b in pairwise(strides))
+    ):
         return ()
     return tuple(a // b for a, b in pairwise(strides))
 
 
 def _across(flow: Dataflow, request: Request, sweeps: list[Sweep]) -> RowSchedule:
-    rows, length, busy = flow.domain.rows, flow.domain.columns, request.target.multiprocessors
+    rows, columns, busy = flow.domain.rows, flow.domain.columns, request.target.multiprocessors
     vector = request.vector(_across_width(flow, sweeps, busy), dividing=[rows])
-    vectors, windows = rows // vector, _windows(flow, sweeps, vector)
-    is_window = straight_run(flow.accesses, COLUMN, length) < length
+    vectors, windows = max(typical(rows) // vector, 1), _windows(flow, sweeps, vector)
+    length, is_window = typical(columns), straight_run(flow.accesses, COLUMN, columns) != columns
     # Threads share a column where columns are few, or where that keeps it in their registers.
     short = length <= (WARP if is_window or vectors >= busy * WARP else TINY_ROW)
     must_share = _live_registers(sweeps) and not _fits(sweeps, length, vector, 128)
@@ -266,7 +297,8 @@ def _across(flow: Dataflow, request: Request, sweeps: list[Sweep]) -> RowSchedul
     alone = flow.domain.kind == "scan" or plenty or length <= TINY_ROW or bool(windows)
     # A block with too little to do ends before the GPU can start the next.
     most = 512 if vector == 1 and vectors >= 8 * busy * MAX_THREADS else 128
-    threads = request.threads(min(most, ceil_div(vectors, WARP) * WARP) if alone else 256)
+    most = most if is_dynamic(rows) else min(most, ceil_div(vectors, WARP) * WARP)
+    threads = request.threads(most if alone else 256)
     if alone:
         side_by_side = threads
     else:  # eight threads still fill a 128-byte line, and make four times as many blocks
@@ -279,11 +311,13 @@ def _across(flow: Dataflow, request: Request, sweeps: list[Sweep]) -> RowSchedul
     longest = LARGEST_WINDOW if windows or (alone and is_window) else MAX_UNROLLED_TRIPS
     unrolled = trips <= longest and not _live_registers(sweeps)
     resident = unrolled or _fits(sweeps, trips, vector, threads)
+    if not (resident := resident and request.bounds(columns, trips * row_threads)):
+        trips = ceil_div(columns, row_threads)
     return RowSchedule(
         kind_of(flow, across=True),
         threads,
         vector,
-        blocks=ceil_div(vectors, side_by_side),
+        blocks=ceil_div(rows // vector, side_by_side),
         across=True,
         row_threads=row_threads,
         trips=trips,

@@ -6,8 +6,9 @@ import numpy as np
 
 from fusescope.fusion.dataflow import Value
 from fusescope.ir.access import INNER, ROW
-from fusescope.ir.dtypes import is_float, is_integer
+from fusescope.ir.dtypes import INT64, is_float, is_integer
 from fusescope.ir.index import Condition, Expr, Variable, constant
+from fusescope.ir.sizes import at_most, grown
 
 DEPTH = 12  # ops behind the scores, within which a mask is found
 
@@ -30,12 +31,13 @@ def key_range(scores: Value) -> tuple[Edge | None, Edge | None]:
         factors = {x.name: k for x, k in each.expr.terms if type(x) is Variable}
         sign = factors.get(INNER, 0)
         slope = -factors.get(ROW, 0) * sign
-        if abs(sign) != 1 or slope not in (0, 1) or len(each.expr.terms) != 1 + slope:
+        if sign not in (1, -1) or slope not in (0, 1) or len(each.expr.terms) != 1 + slope:
             continue
         for bound, edges in zip((each.low, each.high)[::sign], (lows, highs), strict=True):
             if bound is not None:
                 edges.append(Edge(slope, (bound - each.expr.constant) * sign))
-    return max(lows, default=None), min(highs, key=lambda x: (-x.slope, x.offset), default=None)
+    first = max(lows, key=lambda x: (x.slope, grown(x.offset)), default=None)
+    return first, min(highs, key=lambda x: (-x.slope, grown(x.offset)), default=None)
 
 
 def _literal(value: Value) -> float | None:
@@ -91,5 +93,9 @@ def _index(value: Value, depth: int) -> Expr | None:
         parts = [each for operand in value.operands if (each := _index(operand, depth - 1))]
         if len(parts) == len(value.operands):
             found = parts[0] if op == "cast" else parts[0] + parts[1] * (1 if op == "add" else -1)
-    limits = np.iinfo(dtype)
-    return found if found and limits.min <= found.low and found.high <= limits.max else None
+    if not found:
+        return None
+    limits, ends = np.iinfo(dtype), (found.low, found.high)
+    if dtype == INT64:  # no size comes near its limits
+        ends = grown(found.low), grown(found.high)
+    return found if at_most(limits.min, ends[0]) and at_most(ends[1], limits.max) else None

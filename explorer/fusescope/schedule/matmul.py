@@ -10,6 +10,7 @@ from fusescope.fusion.dataflow import Access, Dataflow, Value, needed
 from fusescope.ir.access import COLUMN, FEATURE, INNER, ROW
 from fusescope.ir.dtypes import FLOAT16, FLOAT32, DType, accumulator_of, is_half
 from fusescope.ir.layout import fastest_variables, mostly_across_rows
+from fusescope.ir.sizes import grown, typical
 from fusescope.plan import ALIGNMENT
 from fusescope.schedule.settings import GPU_VECTORS, Request, Schedule, ceil_div, next_power_of_two
 from fusescope.schedule.vectors import best_width, bytes_at_once
@@ -126,23 +127,24 @@ def _tiles(flow: Dataflow, engine: Engine, dtype: DType, target: Target) -> list
     """In order of how soon the busiest multiprocessor ends. Each step of K costs it the
     longer of its multiplications and its loads, so large tiles win if there are enough to give
     each multiprocessor one."""
-    domain, tiles = flow.domain, [(64, 64), (64, 32), (32, 64), (32, 32)]
+    sizes = flow.domain.batches, flow.domain.rows, flow.domain.columns
+    (batches, rows, columns), tiles = map(typical, sizes), [(64, 64), (64, 32), (32, 64), (32, 32)]
     if engine == "loops":
-        return [(_clipped(64, domain.rows), _clipped(64, domain.columns))]
+        return [(_clipped(64, rows), _clipped(64, columns))]
     if dtype.itemsize < 8:
         tiles[:0] = [(128, 128)] * (engine != "wmma") + [(128, 64), (64, 128)]
-    if engine in IN_FRAGMENTS and _are_plain(flow) and k_of(flow) >= LONG_K:
+    if engine in IN_FRAGMENTS and _are_plain(flow) and typical(k_of(flow)) >= LONG_K:
         tiles[:0] = [(128, 256), (256, 128)]
     products = len(flow.of_kind("matmul"))
     most = math.prod(tiles[0]) // products
     tiles = [(m, n) for m, n in tiles if m * n <= most and (engine != "wgmma" or min(m, n) >= 64)]
-    is_thin = domain.batches * domain.rows <= 64  # a shorter tile would read all of B again
+    is_thin = batches * rows <= 64  # a shorter tile would read all of B again
     enough = target.multiprocessors * (NEARLY_ALL if is_thin else 1)
 
     def cost(tile: tuple[int, int]) -> tuple[bool, int]:
         m, n = tile
-        count = domain.batches * ceil_div(domain.rows, m) * ceil_div(domain.columns, n)
-        loads = (min(m, domain.rows) + products * min(n, domain.columns)) * LOAD_COSTS[engine]
+        count = batches * ceil_div(rows, m) * ceil_div(columns, n)
+        loads = (min(m, rows) + products * min(n, columns)) * LOAD_COSTS[engine]
         each = max(products * m * n, loads) + (products * m * n + loads) // 8
         return count < enough, ceil_div(count, target.multiprocessors) * each
 
@@ -174,16 +176,17 @@ def _default_depth(flow: Dataflow, engine: Engine, dtype: DType) -> int:
     if engine not in IN_FRAGMENTS:
         return 64 if engine == "loops" else 32 if dtype.itemsize <= 2 else 16
     return (
-        128 if _are_plain(flow) and k_of(flow) * dtype.itemsize >= 256 else 64
+        128 if _are_plain(flow) and typical(k_of(flow)) * dtype.itemsize >= 256 else 64
     ) // dtype.itemsize
 
 
 def _band(flow: Dataflow, tile_m: int, dtype: DType, target: Target) -> int:
     """As many rows of tiles as leave their part of A in L2, if B does not stay there itself."""
-    line_bytes, room = k_of(flow) * dtype.itemsize, target.l2_bytes // 3
-    if not target.is_gpu or flow.domain.columns * line_bytes <= room:
+    line_bytes, room = typical(k_of(flow)) * dtype.itemsize, target.l2_bytes // 3
+    if not target.is_gpu or typical(flow.domain.columns) * line_bytes <= room:
         return 1
-    tall, most = ceil_div(flow.domain.rows, tile_m), max(room // (tile_m * line_bytes), LEAST_BAND)
+    tall = ceil_div(typical(flow.domain.rows), tile_m)
+    most = max(room // (tile_m * line_bytes), LEAST_BAND)
     return max(band for band in range(1, min(tall, most) + 1) if tall % band == 0)
 
 
@@ -221,7 +224,7 @@ def _with_defaults(
     threads = request.threads(2 * tile_m if engine == "wgmma" else usual)
 
     a, b, *twin = _operands(flow, (tile_m, tile_n, tile_k), engine, target)
-    deep = (a.is_copied or b.is_copied) and k_of(flow) > 2 * tile_k
+    deep = (a.is_copied or b.is_copied) and typical(k_of(flow)) > 2 * tile_k
     room = min(PORTABLE_SHARED_BYTES, target.shared_bytes_per_multiprocessor // 2)  # for two blocks
     deep &= 3 * (tile_m + products * tile_n) * tile_k * dtype.itemsize <= room
     stages = request.choice("stages", 3 if deep else 2, (2, 3, 4)) if target.is_gpu else 1
@@ -236,11 +239,13 @@ def _with_defaults(
         vector = request.choice("vector", side, [each for each in SIDES if each <= side])
 
     windowed = any(node.op == "window" for node in flow.nodes)
+    band = _band(flow, tile_m, dtype, target)
+    tall = ceil_div(domain.rows, tile_m * band) * band
     schedule = MatmulSchedule(
         "convolution" if windowed else "matmul",
         threads,
         vector,
-        blocks=domain.batches * ceil_div(domain.rows, tile_m) * ceil_div(domain.columns, tile_n),
+        blocks=domain.batches * tall * ceil_div(domain.columns, tile_n),
         engine=engine,
         tile_m=tile_m,
         tile_n=tile_n,
@@ -251,7 +256,7 @@ def _with_defaults(
         b=b,
         across=across,
         result_padding=0 if engine == "loops" else 4 if across or engine == "registers" else 8,
-        band=_band(flow, tile_m, dtype, target),
+        band=band,
         twin=twin[0] if twin else None,
         offers_wgmma=_offers_wgmma(dtype, target),
     )
@@ -313,7 +318,7 @@ def operand_of(
     dtype, (side, depth) = operand_dtype(flow), axes
     tile = axes[side][0], axes[depth][0]
     loads = [
-        Access(v.node, v.offset, v.guard, v.node.nbytes)
+        Access(v.node, v.offset, v.guard, typical(v.node.nbytes))
         for v in needed([value])
         if v.kind == "load"
     ]
@@ -324,7 +329,7 @@ def operand_of(
     elif (
         largest and len(largest.offset.terms) > 1 and side in largest.offset.terms[-2][0].variables
     ):
-        k_major &= abs(largest.offset.terms[-2][1]) > 2  # a window overlaps the next
+        k_major &= abs(grown(largest.offset.terms[-2][1])) > 2  # a window overlaps the next
     rows, columns = tile if k_major else tile[::-1]
     if engine == "loops":
         return Operand(value, k_major, rows, columns, 0, columns, is_copied=False)

@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from fusescope.errors import LimitError, OptionError
+from fusescope.ir.sizes import bounded, is_dynamic, typical
 from fusescope.targets import MAX_GRID, MAX_THREADS, WARP, Target
 
 GPU_VECTORS = (1, 2, 4, 8, 16)
@@ -36,6 +37,13 @@ class Request:
     kernel: str
     target: Target
     overrides: Mapping[str, Any]
+    any_length: bool = False  # it may set no bound on a row whose length is given at run time
+
+    def bounds(self, length: int, most: int) -> bool:
+        """Whether a loop along the row may be unrolled to `most`, which holds the example."""
+        if self.any_length and is_dynamic(length):
+            return False
+        return bounded(length, most, "a row fits in registers")
 
     def refuse(self, setting: str, reason: str) -> OptionError:
         value = self.overrides[setting]
@@ -90,16 +98,16 @@ class Request:
             is_off = setting == "wgmma" and value is False  # so an h100's defaults suit any GPU
             if setting not in schedule.settings and not is_off:
                 raise self.refuse(setting, f"its settings are {', '.join(schedule.settings)}")
-        if schedule.blocks > MAX_GRID[0]:
+        if typical(schedule.blocks) > MAX_GRID[0]:
             raise LimitError(
-                f"{self.kernel} needs {schedule.blocks:,} blocks and a grid holds at most "
+                f"{self.kernel} needs {typical(schedule.blocks):,} blocks and a grid holds at most "
                 f"{MAX_GRID[0]:,}. Work on the array in parts."
             )
 
 
 def ceil_div(numerator: int, denominator: int) -> int:
-    return -(-numerator // denominator)
+    return (numerator + denominator - 1) // denominator
 
 
 def next_power_of_two(number: int) -> int:
-    return 1 << (number - 1).bit_length()
+    return 1 << (typical(number) - 1).bit_length()

@@ -7,6 +7,7 @@ from fusescope.fusion.dataflow import Access, Dataflow
 from fusescope.ir.access import COLUMN, INNER
 from fusescope.ir.dtypes import DType
 from fusescope.ir.layout import mostly_across_rows
+from fusescope.ir.sizes import is_dynamic
 from fusescope.schedule.elementwise import CPU_BLOCK
 from fusescope.schedule.settings import GPU_VECTORS, Request, Schedule, ceil_div, next_power_of_two
 from fusescope.schedule.vectors import best_width
@@ -39,7 +40,8 @@ def entry_bytes(dtype: DType, has_positions: bool) -> int:
 def schedule_sort(flow: Dataflow, request: Request) -> SortSchedule:
     domain, sorts = flow.domain, flow.of_kind("sort")
     if not request.target.is_gpu:
-        rows, plain = min(domain.rows, ceil_div(CPU_BLOCK, domain.keys)), Walk(False, 1)
+        rows, plain = ceil_div(CPU_BLOCK, domain.keys), Walk(False, 1)
+        rows = rows if is_dynamic(domain.rows) else min(domain.rows, rows)
         threads, vector = request.threads(1), request.vector(1, most=1)
         blocks = ceil_div(domain.rows, rows)
         return SortSchedule("sort", threads, vector, blocks, rows, domain.keys, plain, plain)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fusescope.fusion.dataflow import Access, Dataflow, Value
 from fusescope.ir.dtypes import accumulator_of
 from fusescope.ir.layout import Run, run_of
+from fusescope.ir.sizes import common_divisor, divides, multiple_of, typical
 from fusescope.plan import ALIGNMENT
 from fusescope.schedule.settings import CPU_STACK_BYTES, Request, Schedule, ceil_div
 from fusescope.schedule.vectors import major, straight_run
@@ -43,7 +44,10 @@ def _contiguous_run(load: Value) -> Run | None:
 def _is_read_again_and_again(access: Access, size: int) -> bool:
     """Whether it is broadcast, as grouped heads are, while adjacent threads still read apart."""
     strides = [run.stride for term in access.offset.terms if (run := run_of(*term))]
-    return 1 in strides and SMALLEST_STAGED <= access.nbytes < size * access.node.dtype.itemsize
+    return (
+        1 in strides
+        and SMALLEST_STAGED <= access.nbytes < typical(size) * access.node.dtype.itemsize
+    )
 
 
 def schedule_transpose(flow: Dataflow, request: Request) -> TileSchedule | None:
@@ -56,29 +60,30 @@ def schedule_transpose(flow: Dataflow, request: Request) -> TileSchedule | None:
     runs = {load: _contiguous_run(load) for load in flow.of_kind("load")}
     for load, run in runs.items():
         votes = [a for a in voters if a.node is load.node and a.offset == load.offset]
-        if not (votes and run and run.stride > 1 and size % (run.stride * run.extent) == 0):
+        if not (votes and run and run.stride != 1 and divides(run.stride * run.extent, size)):
             continue
-        width = math.gcd(run.stride, straight_run(votes, run.variable, size))
-        whole = votes[0].nbytes == size * load.node.dtype.itemsize or votes[0] in repeated
-        if whole and min(width, run.extent) >= SHORTEST_SIDE:
+        width = common_divisor(run.stride, straight_run(votes, run.variable, size))
+        whole = votes[0].nbytes == typical(size) * load.node.dtype.itemsize or votes[0] in repeated
+        if whole and min(typical(width), typical(run.extent)) >= SHORTEST_SIDE:
             alike = [other for other in runs if runs[other] == run]
             return _tiled(size, run, width, alike, request)
     return None
 
 
 def _tiled(size: int, run: Run, width: int, loads: list[Value], request: Request) -> TileSchedule:
+    sides = width, run.extent
     if request.target.is_gpu:
         natural = min(8, ALIGNMENT // min(load.node.dtype.itemsize for load in loads))
-        vector = request.vector(math.gcd(natural, width, run.extent), (width, run.extent), most=8)
+        vector = request.vector(math.gcd(natural, *map(multiple_of, sides)), sides, most=8)
         tile = (64, 64) if vector == 8 else (32, 32)
         room = MAX_STATIC_SHARED_BYTES
     else:
         itemsize = sum(accumulator_of(load.node.dtype).itemsize for load in loads)
         widest = CPU_TILE[1] if itemsize <= 4 else CPU_TILE[0]
-        vector = request.vector(min(width, widest), most=widest)
+        vector = request.vector(min(typical(width), widest), most=widest)
         if vector == 1:
             raise request.refuse("vector", "it is also the width of the tile")
-        tile = (min(run.extent, CPU_TILE[0]), vector)
+        tile = (min(typical(run.extent), CPU_TILE[0]), vector)
         room = CPU_STACK_BYTES
     staged = []
     for load in loads:

@@ -17,6 +17,7 @@ from fusescope.ir.index import (
     within,
 )
 from fusescope.ir.layout import run_of
+from fusescope.ir.sizes import at_most, common_divisor, is_dynamic, multiple_of, typical
 from fusescope.plan import ALIGNMENT
 
 ELEMENT = "v"
@@ -68,7 +69,7 @@ def best_width(accesses: Sequence[Access], name: str, extent: int, widths: Itera
     def score(width: int) -> int:
         return sum(a.nbytes * bytes_at_once(a, name, extent, width) for a in voters)
 
-    return max((width for width in widths if width <= min(widest, extent)), key=score)
+    return max((width for width in widths if width <= min(widest, typical(extent))), key=score)
 
 
 def straight_run(accesses: Sequence[Access], name: str, extent: int) -> int:
@@ -79,23 +80,24 @@ def straight_run(accesses: Sequence[Access], name: str, extent: int) -> int:
             for atom in atoms(expr):
                 digit = run_of(atom, 1) if isinstance(atom, Digit) else None
                 if digit and digit.variable == name:
-                    run = math.gcd(run, digit.stride if digit.stride > 1 else digit.extent)
+                    run = common_divisor(run, digit.stride if digit.stride != 1 else digit.extent)
     return run
 
 
 def cpu_width(accesses: Sequence[Access], name: str, extent: int, most: int) -> int:
     """The length of an inner loop that a host compiler can vectorise. It may leave a tail."""
     run = straight_run(accesses, name, extent)
-    if run == extent or run < 4:
-        return min(extent, most)
+    if run == extent or (run := multiple_of(run)) < 4:
+        return most if is_dynamic(extent) else min(extent, most)
     # A guard that does not change inside the loop needs no masks.
     edges = [
         edge
         for access in accesses
         for condition in access.guard
-        if condition.expr.variables == {name} and condition.expr.high < run
+        if condition.expr.variables == {name} and at_most(condition.expr.high + 1, run)
         for edge in (condition.low or 0, 0 if condition.high is None else condition.high + 1)
     ]
-    run = math.gcd(run, *edges) if math.gcd(run, *edges) >= 16 else run
+    between = math.gcd(run, *map(multiple_of, edges))
+    run = between if between >= 16 else run
     width = next(count for count in range(min(run, most), 0, -1) if run % count == 0)
     return width if width >= min(run, 32) else min(run, 4 * most)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from fusescope.fusion.dataflow import Access, Dataflow, Value
 from fusescope.ir.access import COLUMN, ROW
 from fusescope.ir.index import Condition, Expr, Variable, of_atom, substitute, variable
+from fusescope.ir.sizes import is_dynamic
 from fusescope.plan import ALIGNMENT
 from fusescope.schedule.vectors import ELEMENT, bytes_at_once, major, straight_run
 
@@ -52,11 +53,12 @@ def _window(flow: Dataflow, load: Value, access: Access, vector: int) -> Window 
     offset = substitute(load.offset, binding)
     steps = {of_atom(atom): step for atom, step in offset.terms}
     stride, dilation = steps.get(v, 0), steps.get(k, 0)
-    if stride < 1 or dilation < 1:
+    if is_dynamic(stride, dilation) or stride < 1 or dilation < 1:
         return None
     place = v * stride + k * dilation
     for width in (8, 4, 2):
-        first = offset.constant % width
+        if is_dynamic(first := offset.constant % width):
+            continue
         vectors, nbytes = (first + place.high) // width + 1, width * load.node.dtype.itemsize
         # A vector that holds one element of the array must lie wholly inside it.
         if nbytes > ALIGNMENT or load.node.size % width or 2 * vectors > vector * side:

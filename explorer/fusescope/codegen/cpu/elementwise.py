@@ -32,6 +32,12 @@ def elementwise(writer: Writer, schedule: FlatSchedule) -> tuple[list[Statement]
         "Find this block's elements",
         "A block is one stretch of the array, and OpenMP hands the blocks to the cores.",
     )
+    if run := schedule.run:
+        count, vector = size // run, Vector(run)
+        body = work({ROW: counter("row", count, 1) * run + vector.index}, vector)
+        first = block_index(schedule.blocks) * (span // run)
+        body = block_loop(tag, "row", first, span // run, count, 1, body)
+        return opening + body, f"each block takes {span // run:,} rows of {run}"
     body, first = list[Statement](), block_index(schedule.blocks) * span
     start = define(body, tag, "i", first) if span == width else counter("i", size, width)
     vector = vector_at(body, tag, start, width, size)

@@ -8,6 +8,7 @@ from fusescope.codegen.writer import Writer
 from fusescope.fusion.dataflow import Store, Value
 from fusescope.ir.access import lookups_in
 from fusescope.ir.index import substitute
+from fusescope.ir.sizes import typical
 from fusescope.kernel.expressions import Global
 from fusescope.kernel.statements import Prefetch, Statement, Tag
 from fusescope.schedule.vectors import ELEMENT, MINOR_SHARE
@@ -22,8 +23,8 @@ def prefetches(
     """One for each load or store that streams through a large array along the vector."""
     hints: list[Statement] = []
     for access in accesses:
-        node, nbytes = access.node, writer.flow.footprint(access.node, access.offset)
-        visited = writer.flow.domain.size * node.dtype.itemsize
+        node, nbytes = access.node, typical(writer.flow.footprint(access.node, access.offset))
+        visited = typical(writer.flow.domain.size) * node.dtype.itemsize
         if nbytes < CACHED_BYTES or nbytes * MINOR_SHARE <= visited:
             continue
         first = substitute(access.offset, binding) - vector.index

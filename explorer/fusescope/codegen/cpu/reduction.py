@@ -12,6 +12,7 @@ from fusescope.fusion.dataflow import Value
 from fusescope.ir.access import ROW
 from fusescope.ir.dtypes import as_dtype, kind_of
 from fusescope.ir.graph import ARG_REDUCTIONS
+from fusescope.ir.sizes import may_exceed
 from fusescope.kernel.expressions import Candidate, Combine, Constant, Element, Member, Name, Reduce
 from fusescope.kernel.statements import Accumulate, Candidates, Declare, Rank, Statement, Tag
 from fusescope.schedule.rows import RowSchedule
@@ -46,7 +47,7 @@ class _Reduction(Reduction):
             "next row's inputs, and the addresses that later loops will store to.",
         )
         body: list[Statement] = []
-        if self.rows.count > 1:
+        if may_exceed(self.rows.count, 1):
             not_last, row = below(binding[ROW], self.rows.count - 1)
             loads, next_row = writer.flow.of_kind("load"), {**binding, ROW: row + 1}
             body += guarded(tag, not_last, prefetches(writer, tag, loads, next_row, vector))

@@ -13,6 +13,7 @@ from fusescope.codegen.skeletons.rows import Work
 from fusescope.codegen.vectors import Vector
 from fusescope.codegen.writer import Writer
 from fusescope.ir.index import Condition, substitute, within
+from fusescope.ir.sizes import is_dynamic
 from fusescope.kernel.statements import Scope, Statement
 from fusescope.schedule.settings import ceil_div
 from fusescope.schedule.vectors import ELEMENT
@@ -56,6 +57,8 @@ def _certain_between(condition: Condition, vector: Vector) -> Iterator[int]:
     """The ends of the run of elements where the condition holds, whatever else it depends on."""
     step = next((k for atom, k in condition.expr.terms if atom == vector.index.atom), 0)
     rest = condition.expr - vector.index * step
+    if is_dynamic(step, rest.low, rest.high, condition.low, condition.high):
+        return
     # Where the edge moves over much of the loop, as along a diagonal, a cut settles little.
     if (
         not step

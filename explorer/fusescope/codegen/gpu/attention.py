@@ -14,6 +14,7 @@ from fusescope.fusion.dataflow import Value
 from fusescope.ir.access import BATCH, COLUMN, FEATURE, INNER, ROW
 from fusescope.ir.dtypes import FLOAT32, is_half
 from fusescope.ir.index import ZERO, Expr, Variable, both, of_atom, unflatten, variable, within
+from fusescope.ir.sizes import at_most, may_exceed
 from fusescope.kernel.expressions import (
     Comparison,
     Constant,
@@ -92,7 +93,7 @@ class _Attention(GpuMatmul):
         if schedule.queries:
             body.append(self._load("q", "They stay in shared memory while all the keys pass by."))
             self.first_key = first * schedule.tile_k
-            if first.low < self.steps:  # or else the mask rules out every key
+            if may_exceed(self.steps, first.low):  # or else the mask rules out every key
                 body.append(self._load("k", "The first tile is on its way before the loop starts."))
             body += [CommitCopies(tag), Gap()]
         dtype = index_dtype((self.steps + 1) * schedule.tile_k)
@@ -179,10 +180,10 @@ class _Attention(GpuMatmul):
         def clamped(stem: str, key: Expr) -> Expr:
             """The tile that holds the key."""
             limit = self.steps * schedule.tile_k
-            if key.low >= 0 and key.high < limit + schedule.tile_k:
+            if at_most(0, key.low) and at_most(key.high + 1, limit + schedule.tile_k):
                 return define(body, tag, self.writer.fresh(stem), key // schedule.tile_k)
             name, inside = self.writer.fresh(f"{stem}_key"), least(key, limit)
-            value = either(Comparison(key, "<", 0), 0, inside) if key.low < 0 else inside
+            value = either(Comparison(key, "<", 0), 0, inside) if may_exceed(0, key.low) else inside
             body.append(Let(tag, index_dtype(limit), name, value))
             return define(
                 body, tag, self.writer.fresh(stem), variable(name, limit + 1) // schedule.tile_k
@@ -209,7 +210,7 @@ class _Attention(GpuMatmul):
         why = "The values have arrived, and every warp has finished with these keys."
         tag = writer.step("Wait for the values", why)
         body += [WaitForCopies(tag, 0), Barrier(tag)]
-        if schedule.keys and self.steps > 1:
+        if schedule.keys and may_exceed(self.steps, 1):
             following = of_atom(Variable(self.step, 0, self.steps - 2)) + 1
             self.first_key = following * schedule.tile_k
             load = self._load("k", "The next tile arrives while this one's weights are used.")

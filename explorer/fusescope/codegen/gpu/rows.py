@@ -7,7 +7,8 @@ from fusescope.codegen.skeletons.rows import Rows, Work
 from fusescope.codegen.vectors import Vector
 from fusescope.codegen.writer import Writer
 from fusescope.ir.access import COLUMN, ROW
-from fusescope.ir.index import Expr, Guard, flatten, unflatten, variable
+from fusescope.ir.index import Expr, Guard, Variable, flatten, of_atom, unflatten, variable
+from fusescope.ir.sizes import is_dynamic
 from fusescope.kernel.expressions import Comparison, Expression, Name, Signed, either, index_dtype
 from fusescope.kernel.statements import For, If, Let, Statement, Tag
 from fusescope.schedule.rows import LARGEST_WINDOW, RowSchedule
@@ -74,7 +75,14 @@ class GpuRows(Rows):
             "to `last` in the array, is read as aligned vectors, and its edges one by one.",
         )
         first = define(self.body, tag, "first", (start + width - 1) // width * width)
-        last = define(self.body, tag, "last", (start + self.length) // width * width)
+        last = (start + self.length) // width * width
+        if is_dynamic(self.length):  # it may lie inside one vector
+            highest = last.high + width
+            end = either(Comparison(first, "<", last), last, first)
+            self.body.append(Let(tag, index_dtype(highest), Name("last"), end))
+            last = of_atom(Variable("last", 0, highest, width))
+        else:
+            last = define(self.body, tag, "last", last)
         self._middle, head, tail = (first, last), first - start, self.position + last - first
         edge: Expression = Signed(tail)
         if head.terms:

@@ -80,3 +80,30 @@ template <typename T>
 __device__ __forceinline__ T shift_right(T x, T bits) {
   return as_unsigned(bits) < 8 * sizeof(T) ? T(x >> bits) : is_negative(x) ? T(-1) : T(0);
 }
+
+//: Divisor
+// A GPU has no instruction that divides integers. The host has worked out a multiplier and a shift
+// for this size, which give the exact quotient of any int that is not negative.
+struct Divisor {
+  int value;
+  unsigned long long inverse;  // the shift in the upper half, and the multiplier in the lower
+};
+__device__ __forceinline__ int operator/(int n, Divisor d) {
+  const unsigned long long product = (unsigned long long)(unsigned)n * (unsigned)d.inverse;
+  return (int)(product >> (unsigned)(d.inverse >> 32));
+}
+__device__ __forceinline__ int operator%(int n, Divisor d) {
+  return (int)((unsigned)n - (unsigned)(n / d) * (unsigned)d.value);
+}
+
+//: WideDivisor
+// An index may be worked out before the guard that rules out an empty axis, so 0 must not trap.
+struct WideDivisor {
+  long long value;
+};
+__device__ __forceinline__ long long operator/(long long n, WideDivisor d) {
+  return d.value > 0 ? n / d.value : 0;
+}
+__device__ __forceinline__ long long operator%(long long n, WideDivisor d) {
+  return n - n / d * d.value;
+}

@@ -14,8 +14,9 @@ from fusescope.codegen.vectors import Vector
 from fusescope.codegen.writer import Writer
 from fusescope.ir.access import BATCH, COLUMN, FEATURE, INNER, ROW
 from fusescope.ir.index import Expr, both, unflatten, variable, within
-from fusescope.kernel.expressions import Constant, Expression, Test, either, index_dtype
-from fusescope.kernel.statements import For, Gap, Statement, Tag, Unroll
+from fusescope.ir.sizes import is_dynamic
+from fusescope.kernel.expressions import Comparison, Constant, Expression, Test, either, index_dtype
+from fusescope.kernel.statements import For, Gap, If, Return, Statement, Tag, Unroll
 from fusescope.schedule.matmul import MatmulSchedule, Operand, k_of, operand_dtype
 from fusescope.schedule.settings import ceil_div
 
@@ -93,11 +94,8 @@ class Matmul(ABC):
                 "those which run together find their tiles of B in L2."
             )
         tag = self.writer.step("Find this block's tile", why)
-        tall, wide = (
-            ceil_div(domain.rows, schedule.tile_m),
-            ceil_div(domain.columns, schedule.tile_n),
-        )
-        order = domain.batches, tall // band, wide, band
+        tall = ceil_div(domain.rows, schedule.tile_m * band)
+        order = domain.batches, tall, ceil_div(domain.columns, schedule.tile_n), band
         batch, bands, over, inside = unflatten(block_index(schedule.blocks), order)
         down = bands * band + inside
         self.origin = {
@@ -105,6 +103,8 @@ class Matmul(ABC):
             ROW: define(body, tag, self.writer.fresh("top"), down * schedule.tile_m),
             COLUMN: define(body, tag, self.writer.fresh("left"), over * schedule.tile_n),
         }
+        if band > 1 and is_dynamic(domain.rows):  # the last band may have spare tiles
+            body.append(If(tag, Comparison(self.origin[ROW], ">=", domain.rows), [Return(tag)]))
         return body
 
     def _step_loop(self, tag: Tag, steps: int, body: list[Statement], unroll: Unroll) -> For:

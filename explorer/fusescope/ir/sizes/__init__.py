@@ -6,11 +6,12 @@ sizes is still right for every call that passes the guards. To need fewer, code 
 what is proven, and `typical` where any answer is right and one is only faster.
 """
 
-from fusescope.ir.sizes.guards import Guards, SizeGuard, proving, recording
+from fusescope.ir.sizes.guards import Guards, SizeGuard, because, proving, recording
 from fusescope.ir.sizes.numbers import Real, Size, named
 from fusescope.ir.sizes.queries import (
     are_equal,
     at_most,
+    bounded,
     common_divisor,
     divides,
     evaluated,
@@ -20,7 +21,10 @@ from fusescope.ir.sizes.queries import (
     length_of,
     magnitude,
     mapped,
+    may_exceed,
     multiple_of,
+    periods_above,
+    periods_below,
     same,
     smaller,
     symbols_in,
@@ -35,6 +39,8 @@ __all__ = [
     "SizeGuard",
     "are_equal",
     "at_most",
+    "because",
+    "bounded",
     "common_divisor",
     "divides",
     "evaluated",
@@ -44,8 +50,11 @@ __all__ = [
     "length_of",
     "magnitude",
     "mapped",
+    "may_exceed",
     "multiple_of",
     "named",
+    "periods_above",
+    "periods_below",
     "proving",
     "recording",
     "same",

@@ -83,6 +83,13 @@ def recording(guards: Guards) -> Iterator[Guards]:
 
 
 @contextmanager
+def because(reason: str) -> Iterator[None]:
+    """Gives the compiler's own guards a reason, where a user's have a line."""
+    with recording(Guards(False, lambda: reason, (current() or Guards()).found)):
+        yield
+
+
+@contextmanager
 def proving() -> Iterator[None]:
     """For a part of a frontend that is right if `==` is False whenever it cannot be proven."""
     outer = current() or Guards()

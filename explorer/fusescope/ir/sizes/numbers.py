@@ -1,5 +1,6 @@
 """`Size` and `Real`: stand-ins for the ints and floats that follow from run-time sizes."""
 
+import hashlib
 import math
 import numbers
 import operator
@@ -14,7 +15,7 @@ from fusescope.errors import SizeNeededError
 from fusescope.ir.sizes import polynomials as poly
 from fusescope.ir.sizes.guards import OPPOSITES, TESTS, Relation, current
 from fusescope.ir.sizes.polynomials import Polynomial, Symbol
-from fusescope.ir.sizes.text import Quotient, in_python, written
+from fusescope.ir.sizes.text import Quotient, in_python, in_whole_sizes, written
 
 if TYPE_CHECKING:  # so that shapes stay tuples of ints
     _Int, _Float = int, float
@@ -85,6 +86,11 @@ class Size(_Formula, _Int):  # type: ignore[misc]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return of_terms, (self.terms,)
+
+    @property
+    def key(self) -> str:
+        """A digest that covers what is known of its symbols too."""
+        return _key(self.terms)
 
     def at(self, sizes: Mapping[str, int]) -> int:
         return poly.value(self.terms, lambda symbol: sizes[symbol.name] // symbol.unit)
@@ -185,6 +191,11 @@ class Real(_Formula, _Float):  # type: ignore[misc]
         return self.__floor__() if self >= 0 else self.__ceil__()
 
     __int__ = __float__ = __complex__ = __round__ = _Formula.needed
+
+
+@poly.remembered
+def _key(terms: Polynomial) -> str:
+    return f"[{hashlib.blake2b(repr(terms).encode(), digest_size=6).hexdigest()}]"
 
 
 def named(name: str, example: int) -> int:
@@ -321,14 +332,24 @@ def _tidied(a: int, relation: Relation, b: int) -> tuple[int, Relation, int]:
         gap, relation = (gap + 1, "<=") if relation == "<" else (gap - 1, ">=")
     if relation == "!=" and (proven(gap, ">=", 0) or proven(gap, "<=", 0)):
         return _tidied(gap, ">" if proven(gap, ">=", 0) else "<", 0)
-    terms = terms_of(gap)
+    terms = in_whole_sizes(terms_of(gap))
+    for signed in (terms, poly.plus((), terms, -1)) if relation in ("==", "!=") else ():
+        if poly.as_remainder(signed):
+            return of_terms(signed), relation, 0
     if all(k < 0 for monomial, k in terms if monomial):
         mirrored: dict[Relation, Relation] = {"<=": ">=", ">=": "<="}
         terms, relation = poly.plus((), terms, -1), mirrored.get(relation, relation)
     step = math.gcd(*(k for monomial, k in terms if monomial))
     left = of_terms(tuple((monomial, k // step) for monomial, k in terms if monomial and k > 0))
     right = of_terms(poly.plus(poly.times(terms_of(left), poly.number(step)), terms, -1))
-    return left, relation, -(-right // step) if relation == ">=" else right // step
+    if relation in ("==", "!=") and poly.content(terms) != step:
+        return left * step, relation, right
+    right = -(-right // step) if relation == ">=" else right // step
+    (atom, *others), k = terms_of(left)[0]
+    is_alone = len(terms_of(left)) == k == 1 and not others and relation in ("<=", ">=")
+    if is_alone and isinstance(atom, poly.Floor) and (by := poly.as_number(atom.by)):
+        return _tidied(of_terms(atom.of), relation, right * by + (by - 1) * (relation == "<="))
+    return left, relation, right
 
 
 def _comparison(relation: Relation) -> Callable[[Any, Any], Any]:

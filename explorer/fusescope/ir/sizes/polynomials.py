@@ -18,6 +18,7 @@ class Symbol(NamedTuple):
     low: int = 0
     high: int | None = None
     unit: int = 1
+    facts: tuple["Polynomial", ...] = ()  # that are never negative, of `Symbol(name, 0)`s
 
 
 class Floor(NamedTuple):
@@ -224,7 +225,23 @@ def is_never_negative(p: Polynomial, depth: int = DEEPEST_PROOF) -> bool:
     k, parts = factors(p)
     if len(parts) > 1 and k > 0 and all(is_never_negative(x, depth - 1) for x in parts):
         return True
+    if any(all(is_never_negative(x, depth - 1) for x in divided(p, fact)) for fact in _facts(p)):
+        return True
     return any(is_never_negative(lower, depth - 1) for lower in _lower_bounds(p))
+
+
+def _facts(p: Polynomial) -> Iterator[Polynomial]:
+    """Those that speak only of its own symbols, in terms of them."""
+    own = {symbol.name: times(of_atom(symbol), number(symbol.unit)) for symbol in symbols(p)}
+    for fact in dict.fromkeys(fact for symbol in symbols(p) for fact in symbol.facts):
+        if all(symbol.name in own for symbol in symbols(fact)):
+            yield from filter(None, [substituted(fact, lambda symbol: own[symbol.name])])
+
+
+def as_remainder(p: Polynomial) -> Floor | None:
+    """The quotient of which it is the remainder, if there is one."""
+    quotients = (atom for monomial, _ in p for atom in monomial if isinstance(atom, Floor))
+    return next((x for x in quotients if p == plus(x.of, times(of_atom(x), x.by), -1)), None)
 
 
 def _lower_bounds(p: Polynomial) -> Iterator[Polynomial]:

@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any
 
 from fusescope.ir.sizes import polynomials as poly
-from fusescope.ir.sizes.guards import proving
+from fusescope.ir.sizes.guards import because, proving
 from fusescope.ir.sizes.numbers import Real, Size, compared, of_terms, proven, terms_of
 from fusescope.ir.sizes.polynomials import Symbol
 
@@ -45,6 +45,10 @@ def at_most(a: int, b: int) -> bool:
     return proven(a, "<=", b) if type(a) is Size or type(b) is Size else a <= b
 
 
+def may_exceed(a: int, b: int) -> bool:
+    return not at_most(a, b)
+
+
 def same(a: Any, b: Any) -> bool:
     """Whether two sizes, or two shapes, are equal for all sizes."""
     if type(a) is int and type(b) is int:
@@ -63,6 +67,12 @@ def are_equal(a: Any, b: Any) -> bool:
     if type(a) is not Size and type(b) is not Size:
         return bool(a == b)
     return _example(a) == _example(b) and compared(a, "==", b)
+
+
+def bounded(size: int, most: int, reason: str) -> bool:
+    """Whether `size <= most` in the example. If so, that may be a guard."""
+    with because(reason):
+        return _example(size) <= most and size <= most
 
 
 def _example(size: int) -> int:
@@ -96,6 +106,30 @@ def magnitude(size: int) -> int:
     if at_most(0, size) or at_most(size, 0):
         return size if at_most(0, size) else -size
     return of_terms(poly.upper_bound(size.terms))
+
+
+def periods_below(size: int, divisor: int) -> int | None:
+    """A simple `q` for which `q * divisor <= size` is proven, given a positive divisor. With
+    numbers it is the quotient."""
+    if type(size) is not Size and type(divisor) is not Size:
+        return size // divisor
+    quotient, remainder = map(of_terms, poly.divided(terms_of(size), terms_of(divisor)))
+    if type(divisor) is not Size:
+        floored = of_terms(poly.summed((x, k // divisor) for x, k in terms_of(size)))
+        tried = [quotient + remainder // divisor] * (type(remainder) is int) + [0, floored]
+    else:
+        tried = [quotient, quotient - 1, 0]
+    spare = divisor - multiple_of(divisor)  # never negative, though that has no proof
+    fits = (q for q in tried if at_most(q * divisor, size) or at_most(q * divisor + spare, size))
+    return next(fits, None)
+
+
+def periods_above(size: int, divisor: int) -> int:
+    """At least `size // divisor`, given a positive divisor."""
+    if type(divisor) is not Size:
+        return size // divisor
+    found = (poly.floor(terms_of(x), divisor.terms) for x in (size, magnitude(size)))
+    return next((of_terms(terms) for terms in found if terms is not None), magnitude(size))
 
 
 def length_of(start: int, stop: int, step: int = 1) -> int:

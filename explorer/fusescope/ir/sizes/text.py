@@ -8,6 +8,7 @@ from fusescope.ir.sizes.polynomials import (
     Polynomial,
     Symbol,
     as_number,
+    as_remainder,
     factors,
     number,
     of_atom,
@@ -41,6 +42,8 @@ def written(p: Polynomial, name: Callable[[str], str] = str, quotient: Quotient 
         return " * ".join(f"({x})" if " " in x and len(parts) > 1 else x for x in parts)
 
     def whole(q: Polynomial) -> str:
+        if (remainder := as_remainder(q)) and as_number(remainder.by):
+            return f"{operand(remainder.of)} % {as_number(remainder.by)}"
         k, parts = factors(q)
         if len(parts) > 1 and len(q) > 1 and k > 0:
             return product(k, [*map(whole, parts)])
