@@ -56,7 +56,7 @@ class Compilation:
 
     @cached_property
     def decisions(self) -> tuple[Decision, ...]:
-        return evaluated(self.named_decisions, self.sizes) if self.sizes else self.named_decisions  # type: ignore[no-any-return]
+        return evaluated(self.named_decisions, self.sizes) if self.sizes else self.named_decisions
 
     @cached_property
     def plan(self) -> Plan:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 from fusescope.codegen.identifiers import identifier
 from fusescope.fusion.group import Group
@@ -133,7 +134,7 @@ def _bound(
 ) -> Argument:
     """An operand that is updated lives in its result's buffer, whichever parameter names it."""
     if not isinstance(parameter, Pointer):
-        return parameter
+        return cast(Argument, parameter)  # see `Variant`
     name, operand, result = parameter.name, parameter.operand, parameter.result
     if result is not None:
         return BufferArgument(name, results[result].name, "write" if operand is None else "update")

@@ -28,7 +28,7 @@ from fusescope.kernel.expressions import (
     narrow_indices,
 )
 from fusescope.kernel.pruning import pruned
-from fusescope.kernel.statements import Declare, Divisor, Gap, Statement, Tag
+from fusescope.kernel.statements import Declare, Divisor, For, Gap, Let, Statement, Tag
 from fusescope.kernel.walk import is_built_in, leaves, statements
 
 BEYOND_AN_INT = 1 << 40
@@ -237,4 +237,4 @@ def _names(body: list[Statement]) -> set[str]:
 
 
 def _declared(body: list[Statement]) -> set[str]:
-    return {each.name for each in statements(body) if hasattr(each, "name")}
+    return {each.name for each in statements(body) if isinstance(each, (Let, For, Declare))}

@@ -16,7 +16,7 @@ from fusescope.codegen.vectors import COUNT
 from fusescope.codegen.writer import Memory
 from fusescope.errors import OptionError
 from fusescope.fusion.dataflow import dataflow
-from fusescope.fusion.group import Domain, Group
+from fusescope.fusion.group import Group
 from fusescope.fusion.in_place import overwritten
 from fusescope.fusion.online import with_online_sums
 from fusescope.ir.graph import Graph
@@ -106,7 +106,7 @@ class Generator:
         shapes = [self.graph[each].shape for each in (*group.demands, *group.stores)]
         units = {x: unit for x in symbols_in(shapes) if (unit := math.gcd(x.example, widest)) > 1}
 
-        def merit(tried: Units) -> Hashable:
+        def merit(tried: Units) -> object:
             with recording(Guards()):
                 try:
                     return self._merit(self._draft(name, self._aligned(group, tried)))
@@ -120,7 +120,7 @@ class Generator:
             units[symbol] = next((k for k in smaller if merit(units | {symbol: k}) == best), most)
         return {symbol: unit for symbol, unit in units.items() if unit > 1}
 
-    def _merit(self, written: Draft) -> Hashable:
+    def _merit(self, written: Draft) -> object:
         """What alignment changes. A short last vector costs little, except in a CPU's sums."""
         every, chosen = list(statements(written.body)), written.schedule
         if self.options.target.is_gpu:
@@ -143,12 +143,11 @@ class Generator:
         if (key := frozenset(units.items())) not in self._aligned_graphs:
             self._aligned_graphs[key] = resized(self.graph, substitution)
         new, old = partial(substituted, substitution=substitution), group.domain
+        rows, columns, batches, keys = new((old.rows, old.columns, old.batches, old.keys))
         return replace(
             group,
             graph=self._aligned_graphs[key],
-            domain=Domain(
-                old.kind, *new((old.rows, old.columns, old.batches, old.keys)), old.sorts
-            ),
+            domain=replace(old, rows=rows, columns=columns, batches=batches, keys=keys),
             stores={name: with_sizes(offset, new) for name, offset in group.stores.items()},
             column_sums={
                 name: point._replace(index=tuple(with_sizes(x, new) for x in point.index))

@@ -307,11 +307,11 @@ class Builder:
         operands: Sequence[Node],
         axis: int,
         descending: bool,
-        ranks: "range | slice",
+        ranks: range,
         run: int = 1,
     ) -> Node:
         x = operands[0]
-        shape = (*x.shape[:axis], ranks.stop - ranks.start, *x.shape[axis + 1 :])
+        shape = (*x.shape[:axis], len(ranks), *x.shape[axis + 1 :])
         dtype = x.dtype if op == "sort" else operands[1].dtype if operands[1:] else INT64
         attrs = {"axis": axis, "descending": descending, "first": ranks.start, "run": run}
         return self.add(op, operands, shape, dtype, **attrs)

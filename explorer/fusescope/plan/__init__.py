@@ -82,8 +82,6 @@ class BufferArgument:
 
 
 Argument = BufferArgument | Scalar
-NamedArgument = Argument | SizeArgument
-"""Of a launch in a plan for all sizes."""
 
 
 def accesses_of(arguments: Iterable[Argument]) -> dict[str, Access]:

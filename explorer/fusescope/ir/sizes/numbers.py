@@ -7,7 +7,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -18,7 +18,8 @@ from fusescope.ir.sizes.polynomials import Polynomial, Symbol
 from fusescope.ir.sizes.text import Quotient, in_python, in_whole_sizes, written
 
 if TYPE_CHECKING:  # so that shapes stay tuples of ints
-    _Int, _Float = int, float
+    _Int: TypeAlias = int
+    _Float: TypeAlias = float
 else:
     _Int = _Float = object
 

@@ -159,7 +159,7 @@ def mapped(value: Any, function: Callable[[Any], Any]) -> Any:
     if kind is tuple or kind is list:
         return kind([x if type(x) is int else mapped(x, function) for x in value])
     if issubclass(kind, tuple) and hasattr(kind, "_make"):
-        return kind._make(mapped(tuple(value), function))  # type: ignore[attr-defined]
+        return kind._make(mapped(tuple(value), function))
     return value
 
 
