@@ -5,11 +5,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from fusescope.codegen.calls import loaded_code
 from fusescope.errors import OptionError
+from fusescope.frontends import differentiable, open_source
 from fusescope.frontends.base import Call, Capture, Source
+from fusescope.frontends.gradients import Differentiable, Split
 from fusescope.options import Options
 from fusescope.pipeline import Compilation, compile_graph
 from fusescope.plan import Code, Launch, Plan, Step
@@ -27,7 +29,7 @@ _HEADING = re.compile(
 class Build:
     """`given` is what the user passed as the program, and `call` holds the examples.
 
-    `edits` holds the user's own kernels, by name.
+    `edits` holds the user's own kernels, by name. A gradient has the `forward` build that it is of.
     """
 
     given: Any
@@ -36,8 +38,14 @@ class Build:
     capture: Capture
     compilation: Compilation
     edits: Mapping[str, Launch] = field(default_factory=dict)
+    forward: "Build | None" = None
 
     def __post_init__(self) -> None:
+        if self.options.dtype is not None and self.options.backward:
+            raise OptionError(
+                "dtype= would change the results that autograd has gradients for, so it does not "
+                "go with backward=True. Pass tensors of that dtype, or use torch.autocast."
+            )
         if self.options.dtype is not None and self.capture.effects.writes:
             raise OptionError(
                 f"{self.source.name} writes to an argument or a buffer, and dtype= would round "
@@ -47,6 +55,7 @@ class Build:
 
     @classmethod
     def of(cls, given: Any, source: Source, call: Call, options: Options) -> "Build":
+        source = differentiable(source, call) if options.backward else source
         capture = source.capture(call)
         return cls(given, source, call, capture, compile_graph(capture.graph, options))
 
@@ -61,6 +70,30 @@ class Build:
         launches = tuple(self.edits.get(k.name, k) for k in plan.launches)
         return replace(plan, launches=launches).with_copies_counted()
 
+    @property
+    def split(self) -> Split | None:
+        """Of a forward pass under `backward=True`, or of its gradient."""
+        build = self.forward or self
+        return cast(Differentiable, build.capture).split if build.options.backward else None
+
+    @property
+    def own_outputs(self) -> tuple[str, ...]:
+        """Without those that are only saved for the gradient."""
+        outputs = self.capture.graph.outputs
+        return outputs[: self.split.own] if self.split and not self.forward else outputs
+
+    @cached_property
+    def backward(self) -> "Build | None":
+        """The gradient, under those of the options that are not about this graph alone."""
+        if self.forward or self.split is None:
+            return None
+        source, call = cast(Differentiable, self.capture).gradient(self.call)
+        capture = source.capture(call)
+        cuts = tuple(name for name in self.options.cuts if name in capture.graph.by_name)
+        options = replace(self.options, cuts=cuts, schedule={}, reference=None, backward=False)
+        compilation = compile_graph(capture.graph, options)
+        return Build(self.given, source, call, capture, compilation, forward=self)
+
     def generated(self, name: str) -> Launch:
         """A kernel as the compiler wrote it."""
         launches = {launch.name: launch for launch in self.compilation.plan.launches}
@@ -71,7 +104,16 @@ class Build:
 
     def with_options(self, options: Options) -> "Build":
         """Keeps the edits, and refuses if a kernel that one replaces would change."""
-        build = replace(self, compilation=compile_graph(self.capture.graph, options))
+        if options.backward == self.options.backward:
+            build = replace(self, compilation=compile_graph(self.capture.graph, options))
+        elif self.forward:
+            raise OptionError(
+                f"{self.source.name} is a gradient, which cannot be differentiated again. Take the "
+                "first gradient inside the function that you compile."
+            )
+        else:
+            source = open_source(self.given, self.call.args)
+            build = replace(Build.of(self.given, source, self.call, options), edits=self.edits)
         after = {launch.name: launch for launch in build.compilation.plan.launches}
         for name in self.edits:
             if name not in after or identity_of(after[name]) != identity_of(self.generated(name)):

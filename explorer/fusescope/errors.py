@@ -34,6 +34,10 @@ class IndexRangeError(FusescopeError, IndexError):
     """An index lies outside its axis."""
 
 
+class AutogradError(FusescopeError, RuntimeError):
+    """A backward pass cannot give the right gradient."""
+
+
 class MissingToolError(FusescopeError):
     """A compiler or an optional package is not installed."""
 

@@ -20,6 +20,7 @@ class Options:
     schedule: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     dtype: DType | None = None
     reference: Callable[..., Any] | None = None  # only `check` and `export` look at it
+    backward: bool = False
 
     @property
     def fast(self) -> bool:
@@ -85,4 +86,5 @@ _READERS: dict[str, Any] = {
     "schedule": _schedule,
     "dtype": _dtype,
     "reference": _reference,
+    "backward": lambda value: _one_of("backward", value, True, False),
 }

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from fusescope.errors import OptionError, warn
 from fusescope.frontends import open_source
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from fusescope.build import Build
+    from fusescope.frontends.gradients import Differentiable
     from fusescope.machine import Inspection
     from fusescope.pipeline import Pass
     from fusescope.runtime.executable import Executable
@@ -35,8 +36,8 @@ MAX_SPECIALISATIONS = 64
 def compile(source: Any, /, *examples: Any, **options: Any) -> "Program":
     """Traces `source` on `examples`, fuses it and writes its kernels. Nothing is compiled yet.
 
-    The options are `target`, `fuse`, `cuts`, `precision`, `matmul`, `schedule`, `dtype` and
-    `reference`.
+    The options are `target`, `fuse`, `cuts`, `precision`, `matmul`, `schedule`, `dtype`,
+    `reference` and `backward`.
     """
     from fusescope.build import Build
 
@@ -161,11 +162,19 @@ class Program:
         self._load = cache(partial(_loaded, build))  # shared by those that have the same plan
         self._tuning: pd.DataFrame | None = None
         self._lock = threading.Lock()
+        self._is_differentiable = build.options.backward
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = Call(args, kwargs)
         program = self._specialised(call)
+        if self._is_differentiable:
+            capture = cast("Differentiable", program._build.capture)
+            return capture.run_recorded(program._run, call, program._run_backward)
         return program._build.capture.run(program._run, call)
+
+    def _run_backward(self, *tensors: Any) -> Any:
+        assert self.backward is not None
+        return self.backward(*tensors)
 
     def _run(self, inputs: Sequence[Any]) -> Sequence[Any]:
         return self._load()(inputs, self._build.capture.effects.writes)
@@ -199,6 +208,18 @@ class Program:
 
         table = pd.DataFrame(list(self._build.compilation.decisions), columns=Decision._fields)
         return table.astype({"fused": bool, "bytes": "int64"})
+
+    @cached_property
+    def backward(self) -> "Program | None":
+        """Under `backward=True`, the gradient: from saved values and the results' gradients."""
+        return self._build.backward and Program(self._build.backward)
+
+    @property
+    def saved(self) -> "pd.DataFrame | None":
+        """Under `backward=True`, a row for each value that is saved or recomputed, and why."""
+        from fusescope.views.saving import table
+
+        return table(self._build)
 
     def check(self, /, *args: Any, **kwargs: Any) -> "Report":
         """Runs the kernels under checks and compares their results with the source framework's."""

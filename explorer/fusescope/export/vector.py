@@ -77,7 +77,7 @@ def _from_reference(build: Build, graph: Graph) -> Vector:
     if build.options.reference is not None and size <= MOST_WORK:
         pairs = zip(graph.inputs, patterns, strict=True)
         expected = Expected(build, [np.resize(x, graph[name].shape) for name, x in pairs])
-        for name in graph.outputs:
+        for name in expected.outputs:
             low, high, settled = expected.bounds(name)
             chosen = _spread(settled)
             records[name] = _records(graph[name].dtype, chosen, low.flat[chosen], high.flat[chosen])

@@ -8,7 +8,7 @@ from os import PathLike
 from typing import Any
 
 from fusescope.errors import OptionError, UnsupportedError, advice
-from fusescope.frontends.base import Source, Spec
+from fusescope.frontends.base import Call, Source, Spec
 from fusescope.frontends.tracing.trees import leaves
 from fusescope.ir.dtypes import as_dtype
 
@@ -72,6 +72,18 @@ def open_source(source: object, examples: Sequence[Any] = ()) -> Source:
         f"A value of type {type(source).__name__} is not a program. Pass a NumPy or PyTorch "
         "function or the path of a model, then example arguments, as in fs.compile(softmax, x)."
     )
+
+
+def differentiable(source: Source, examples: Call) -> Source:
+    """The source under `backward=True`."""
+    if source.framework != "torch":
+        raise OptionError(
+            f"backward=True takes its gradients from PyTorch, and {source.name} is a "
+            f"{source.framework} program. Pass a PyTorch function or module, and example tensors."
+        )
+    gradients = import_module("fusescope.frontends.torch.gradients.source")
+    opened: Source = gradients.DifferentiableSource(source, examples)
+    return opened
 
 
 def spec(shape: int | Iterable[int], dtype: Any = "float32") -> Spec:

@@ -21,6 +21,7 @@ from fusescope.runtime.memory import check_memory, free_memory
 from fusescope.verify.comparison import first_wrong, largest_error, row_of
 from fusescope.verify.drift import first_drift, has_drifted
 from fusescope.verify.examples import examples_of
+from fusescope.verify.gradients import backward_inputs, with_forward_pass
 from fusescope.verify.noise import Style
 from fusescope.verify.oracle import Oracle, near
 from fusescope.verify.probes import judge_beyond_example
@@ -65,13 +66,17 @@ def _check(build: Build, reach: Callable[[int], object]) -> Report:
     computed = [node.size for node in build.capture.graph.nodes if node.computes]
     check_memory(plan, BYTES_PER_ELEMENT * max(computed, default=0), free_memory)
     reach(0)
-    examples = examples_of(build)
+    whole = with_forward_pass(build)
+    examples = examples_of(whole or build)
     inputs, notes = examples.arrays, list(examples.notes)
+    inputs = backward_inputs(build, inputs) if whole else inputs
     notes += [SAME_DRAWS] * (build.capture.effects.key is not None)
     expected = Expected(build, inputs) if build.options.reference is not None else None
     notes += expected.notes if expected else ()
     if not plan.has_loaded:
-        reference, disputes = _framework_results(build, inputs, notes, lambda: reach(0))
+        reference, disputes = _framework_results(
+            whole or build, examples.arrays, notes, lambda: reach(0)
+        )
 
     reach(1)
     executable = machine.load(plan, as_ptx=True)
@@ -130,7 +135,7 @@ def _framework_results(
     # This comes first, since it refuses an index out of range as a call would.
     judge = Oracle(graph, inputs, graph.outputs, Style(naive_sums=True), pause)
     reference = _reference(build, inputs, notes)
-    results = {} if reference is None else dict(zip(graph.outputs, reference, strict=True))
+    results = {} if reference is None else dict(zip(build.own_outputs, reference, strict=True))
     disputes, doubtful = {}, {}
     for name, value in results.items():
         if (found := describe(value.shape, value.dtype)) != _type(graph, name):

@@ -46,7 +46,8 @@ class Expected:
         if [x.shape for x in wide] != [x.shape for x in own]:
             self.notes.append(NO_FLOAT64)
             wide = own
-        self._values = dict(zip(graph.outputs, zip(own, wide, strict=True), strict=True))
+        self.outputs = graph.outputs[: len(build.own_outputs)]
+        self._values = dict(zip(self.outputs, zip(own, wide, strict=True), strict=True))
         for value in own:
             if value.dtype.kind not in "iubfV":
                 raise OptionError(f"The reference must give real numbers, not {value.dtype}.")
@@ -72,7 +73,7 @@ class Expected:
             return own.astype(node.dtype, copy=False), wide.astype(FLOAT64, copy=False)
 
     def rows(self, results: Mapping[str, Array]) -> dict[str, Row]:
-        rows = {name: self._row(name, result) for name, result in results.items()}
+        rows = {name: self._row(name, results[name]) for name in self.outputs}
         for name in self._missed:
             note = "The reference changes this argument, and the program never writes to it."
             node = self._graph[name]

@@ -14,6 +14,7 @@ from fusescope.views import code, diagram, obstacles
 from fusescope.views.comparison import Comparison, unfused
 from fusescope.views.drawing import KERNELS, drawings, whole_drawing
 from fusescope.views.overview import overview
+from fusescope.views.saving import kept_by_name, with_reasons
 from fusescope.views.scope import Scope
 
 if TYPE_CHECKING:
@@ -148,7 +149,9 @@ _TOPICS: dict[str, Callable[..., Any]] = {
     "export_obstacles": lambda self: obstacles.to_exports(self.build),
     "job_obstacles": lambda self: obstacles.to_jobs(self.build),
     "changed": lambda self: {"kernels": self._changed()},
-    "kernel": lambda self, k: code.kernel_view(self._launch(k)),
+    "kernel": lambda self, k: with_reasons(
+        code.kernel_view(self._launch(k)), kept_by_name(self.build)
+    ),
     "ptx": lambda self, k: self._assembly(k, "ptx"),
     "sass": lambda self, k: self._assembly(k, "sass"),
     "resources": lambda self, k: code.resources(self._launch(k), self.build.plan.target),

@@ -7,6 +7,7 @@ from fusescope.build import Build
 from fusescope.views import diagram
 from fusescope.views.colours import colours
 from fusescope.views.layout import lay_out
+from fusescope.views.saving import captioned, kept_by_name
 from fusescope.views.svg import side_by_side, svg
 
 KERNELS = -1
@@ -29,6 +30,7 @@ def drawings(build: Build, sheets: Sequence[Sheet]) -> list[dict[str, Any]]:
         else diagram.of_graph(compilation.passes[stage].graph, palette, page)
         for stage, page, opened in sheets
     ]
+    diagrams = [captioned(each, kept_by_name(build)) for each in diagrams]
     return [
         {
             "svg": svg(each, layout),
@@ -42,6 +44,7 @@ def drawings(build: Build, sheets: Sequence[Sheet]) -> list[dict[str, Any]]:
 def whole_drawing(build: Build) -> str:
     """One SVG of every op in every kernel, however many there are."""
     parts = diagram.of_everything(build.compilation, colours_of(build))
+    parts = [captioned(each, kept_by_name(build)) for each in parts]
     return side_by_side(list(zip(parts, lay_out(parts), strict=True)))
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from fusescope.build import Build
 from fusescope.ir.graph import SOURCES, VIEWS, Graph, Line, Node, Origin
 from fusescope.views.highlight import highlighted
+from fusescope.views.saving import listing_rows
 
 MOST_HIGHLIGHTED = 100_000  # characters in a listing
 
@@ -26,7 +27,7 @@ def listing(build: Build) -> dict[str, Any]:
     has_text = bool(build.capture.listings)
     rows, places = _listings(build) if has_text else _op_list(build.capture.graph)
     title = "Python" if has_text and build.source.framework in ("numpy", "torch") else "Ops"
-    return {"title": title, "rows": rows, "calls": _calls(build, places)}
+    return {"title": title, "rows": [*rows, *listing_rows(build)], "calls": _calls(build, places)}
 
 
 def _calls(build: Build, places: Places) -> list[dict[str, Any]]:

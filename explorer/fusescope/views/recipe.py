@@ -4,7 +4,7 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from os import PathLike, fspath
 from typing import Any
 
@@ -68,6 +68,11 @@ def _lines(build: Build, writer: Expressions, parts: list[str]) -> str:
 
 def _from_source(build: Build, writer: Expressions) -> list[str]:
     """Arrays are written as specs, because names such as `x` are soon used again."""
+    if forward := build.forward:
+        parts = ", ".join(_from_source(forward, writer))
+        before = replace(forward.options, backward=False)
+        source = f"{writer.module('fusescope')}.compile({parts}).backward"
+        return [source, *_options(build.options, before, writer)]
     source = writer.value(fspath(build.given) if isinstance(build.given, PathLike) else build.given)
     is_model = isinstance(build.source, ModelSource)
     arrays = [each for each in _leaves(build.call.args) if hasattr(each, "shape")]

@@ -1,7 +1,7 @@
 """A traced PyTorch program: how its tensors go in and come out, and what it relied on."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -38,7 +38,7 @@ from fusescope.ir.liveness import graph_of
 
 NO_GRADIENTS = (
     "An argument of {} requires gradients, and its results have none. Pass x.detach() or call it "
-    'under torch.no_grad(); to train, use torch.compile(model, backend="fusescope").'
+    "under torch.no_grad(); to train, compile it with backward=True."
 )
 _is_training = attrgetter("training")
 
@@ -47,6 +47,8 @@ class TorchCapture(TracedCapture):
     """The graph's inputs are the call's tensors, then the model's tensors that it writes to, then
     the weights that are meta tensors and the key of its random numbers, in the order of their use.
     """
+
+    is_differentiable = False
 
     def __init__(
         self,
@@ -145,7 +147,8 @@ class TorchCapture(TracedCapture):
         for tensor in tensors:
             if tensor.is_cuda:
                 gpus.add(tensor.get_device())
-            if tensor.requires_grad and torch.is_grad_enabled() and self._eager.gradients is None:
+            is_lost = tensor.requires_grad and not self.is_differentiable
+            if is_lost and torch.is_grad_enabled() and self._eager.gradients is None:
                 self.source.warnings.give(NO_GRADIENTS.format(self.source.name))
         gpus.update(tensor.get_device() for tensor in self.state if tensor.is_cuda)
         if self.effects.key is not None:
@@ -196,7 +199,7 @@ class TorchCapture(TracedCapture):
             copy = original.new_empty_strided(original.shape, original.stride())
             tensors[position] = copy.copy_(original)
         tensors = [x.to(device) for x, device in zip(tensors, self._devices, strict=True)]
-        with without_cudnn(), self._same_draws(inputs):  # cuDNN convolves float32 in TF32
+        with self.as_reference(inputs):
             return self._eager.run(self.source.function, tensors), tensors
 
     def run_other(
@@ -208,8 +211,13 @@ class TorchCapture(TracedCapture):
         tensors = [to_tensor(array.copy()).to(device) for array, device in pairs]
         dtypes = [self.graph[name].dtype for name in self.graph.inputs]
         widening = InFloat64() if [x.dtype for x in inputs] != dtypes else nullcontext()
-        with without_cudnn(), self._same_draws(inputs), widening:
+        with self.as_reference(inputs), widening:
             return self._eager.run(function, tensors), [*tensors, *inputs[len(tensors) :]]
+
+    @contextmanager
+    def as_reference(self, inputs: Sequence[Array]) -> Iterator[None]:
+        with without_cudnn(), self._same_draws(inputs):  # cuDNN convolves float32 in TF32
+            yield
 
     def _given(self, inputs: Sequence[Array]) -> Sequence[Array]:
         """Without the key."""

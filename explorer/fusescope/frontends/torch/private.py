@@ -62,6 +62,7 @@ with _required():
     make_wrapper_subclass, negated_view = torch.Tensor._make_wrapper_subclass, torch._neg_view
     base_of = _getter(torch.Tensor, "_base")
     version_of = _getter(torch.Tensor, "_version")
+    _hooks_of = _getter(torch.Tensor, "_backward_hooks")
     weight_tables = _getter(torch.nn.Module(), "_parameters", "_buffers")
     GLOBAL_HOOKS = "_global_forward_pre_hooks", "_global_forward_hooks"
     _getter(torch.nn.modules.module, *GLOBAL_HOOKS)
@@ -86,6 +87,25 @@ def untraced() -> Iterator[None]:
     """Ops run on real tensors, whatever modes and transforms the program is under."""
     with no_modes(), no_torch_function(), _no_transforms():
         yield
+
+
+@contextmanager
+def without_hooks(tensors: Iterable[torch.Tensor]) -> Iterator[None]:
+    """Those of `register_hook`, on tensors that have values."""
+    with no_torch_function():
+        tables = [
+            _hooks_of(x)
+            for x in tensors
+            if type(x).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        ]
+    before = [(table, dict(table)) for table in tables if table]
+    for table, _ in before:
+        table.clear()
+    try:
+        yield
+    finally:
+        for table, hooks in before:
+            table.update(hooks)
 
 
 def sequence_number(gradient: Any) -> Any:

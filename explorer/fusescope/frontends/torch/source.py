@@ -24,6 +24,7 @@ class TorchSource(TracedSource[Trace]):
     framework = "torch"
     array_type = Tensor
     example = "an example tensor, or a meta tensor"
+    trace_type = Trace
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
@@ -68,7 +69,7 @@ class TorchSource(TracedSource[Trace]):
         model = self.owner if isinstance(self.owner, nn.Module) else None
         tensors += model.parameters() if model is not None else []
         device = next((x.device for x in tensors if x.is_cuda), torch.device("cpu"))
-        trace = Trace(self.name, outermost, device, self._weights, self._state)
+        trace = self.trace_type(self.name, outermost, device, self._weights, self._state)
         if model is not None:
             trace.modules.meet(model)
         return trace

@@ -158,7 +158,7 @@ class Recorder:
         if list(map(trace.view_of, stand_ins)) != views:
             trace.refuse("The function reshapes an argument in place. Use the op without the _.")
         graph, result, effects = self._finish(stand_ins, slots, returned)
-        return Run(graph, (*inputs, *trace.random_keys()), arguments, result, effects)
+        return Run(graph, (*inputs, *trace.added_inputs()), arguments, result, effects)
 
     def _finish(
         self, stand_ins: Sequence[Any], slots: dict[int, Slot], returned: Any
@@ -189,7 +189,7 @@ class Recorder:
                 "compile. Return its result."
             )
         returns = [each.position + len(outputs) * each.is_argument for each in placed]
-        graph = trace.builder.finish([trace.read(array) for array in outputs])
+        graph = trace.builder.finish([*map(trace.read, outputs), *trace.added_outputs()])
         return graph, result, Effects(returns, writes)
 
     # What the run did to its surroundings

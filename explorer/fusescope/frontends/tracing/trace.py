@@ -129,6 +129,14 @@ class Trace(ABC):
         """The inputs that the random numbers of the latest run follow from."""
         return ()
 
+    def added_inputs(self) -> Sequence[str]:
+        """The inputs that the latest run made while it ran."""
+        return self.random_keys()
+
+    def added_outputs(self) -> Sequence[Node]:
+        """What the graph gives after the results and the written arguments of the latest run."""
+        return ()
+
     def kept(self, graph: Graph) -> Iterable[str]:
         """The nodes to show even if no output needs them."""
         return ()
