@@ -106,6 +106,9 @@ def test_the_launcher_serves_c_and_refuses_bad_pointers_and_indices(driver, tool
     assert said["null"] == said["misaligned"] == "A pointer is null, or not aligned to 16 bytes."
     assert "current device" in said["host"]
     assert "overlaps" in said["overlap"]
+    assert said["enqueued"] == said["enqueued without a code"] == "no error"
+    assert (said["enqueued index"], said["enqueued right"]) == (said["index"], "no error")
+    assert said["waits"] == "2, then 0"
 
 
 def built_with(main, program, driver, toolkit, folder):

@@ -98,8 +98,20 @@ def exported(program, format, tmp_path, case=((), ())):
 def test_the_cupy_module_runs_without_fusescope(whole_model, tmp_path):
     program, *case = whole_model
     folder = exported(program, "cupy", tmp_path, case)
-    script = f"{PRELUDE}{CUPY}\nimport check; check.main()"
+    script = f"""{PRELUDE}{CUPY}
+stand_in.calls.clear()
+_, status = kernels.enqueue(cupy.asarray(np.full(5, 7, np.int32)), *arrays[1:])
+assert "gemm" in stand_in.calls and "wait" not in stand_in.calls
+with pytest.raises(IndexError, match="between -7 and 6"):
+    kernels.raise_for(status)
+stand_in.capturing, stand_in.capture_mode = stand_in.stream, 2
+with pytest.raises(RuntimeError, match="CuPy keeps cuBLAS out of CUDA graphs"):
+    kernels.enqueue(*arrays)
+stand_in.capturing = None
+import check; check.main()
+"""
     printed = python(script, folder)
+    assert "CuPy keeps cuBLAS out of graphs" in (folder / "README.md").read_text()
     assert "0 of 120 sampled values are wrong" in printed and printed.endswith("PASSED\n")
 
 

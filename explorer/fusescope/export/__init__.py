@@ -35,6 +35,9 @@ def export(
         raise OptionError(f"There is no format {format!r}. Choose one of {', '.join(FORMATS)}.")
     contents, folder = contents_of(build), folder.expanduser()
     files = contents.files | _WRITERS[format](contents)
+    if gradient := contents.gradient:
+        inner = gradient.contents.files | _WRITERS[format](gradient.contents)
+        files |= {f"backward/{path}": data for path, data in inner.items()}
     named = [node.origin.file for node in build.capture.graph.nodes if node.origin.file]
     refuse_sources(folder, files, [*named, *sources])
     return write_folder(folder, files, overwrite)

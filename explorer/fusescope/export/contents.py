@@ -13,7 +13,8 @@ from fusescope.codegen.identifiers import identifier, reserved
 from fusescope.errors import OptionError, advice
 from fusescope.export.prebuilt import Prebuilt, prebuilt_kernels
 from fusescope.export.signature import Signature, signature_of
-from fusescope.export.vector import Vector, vector_of
+from fusescope.export.vector import Vector, gradient_vector_of, vector_of
+from fusescope.frontends.gradients import Split
 from fusescope.ir.calls import Scalar
 from fusescope.ir.dtypes import Array, describe, is_half
 from fusescope.ir.naming import Names
@@ -54,6 +55,20 @@ class Place:
 
 
 @dataclass(frozen=True)
+class Gradient:
+    """Of a program with `backward=True`. Its own export goes in `backward/`."""
+
+    build: Build
+    split: Split
+    contents: "Contents"
+
+    @functools.cached_property
+    def vector(self) -> Vector:
+        """From the forward inputs and the outputs' gradients to the inputs' gradients."""
+        return gradient_vector_of(self.build)
+
+
+@dataclass(frozen=True)
 class Contents:
     name: str
     plan: Plan
@@ -66,6 +81,7 @@ class Contents:
     notes: Sequence[str]
     vector: Vector
     prebuilt: dict[str, Prebuilt]  # by the launch's name
+    gradient: Gradient | None
 
     def with_role(self, *roles: str) -> list[Place]:
         return [place for place in self.places.values() if place.buffer.role in roles]
@@ -92,8 +108,7 @@ class Contents:
     def files(self) -> Files:
         """The files that are the same in every format."""
         files = {path: data for each in self.images for path, data in each.files.items()}
-        files |= {f"data/input_{k}.bin": x.tobytes() for k, x in enumerate(self.vector.patterns)}
-        files |= {f"data/bounds_{k}.bin": x.tobytes() for k, x in enumerate(self.vector.bounds)}
+        files |= self.vector.files("data/")
         return files | ({"data/weights.bin": self.weights} if self.weights else {})
 
     def render(self, template: str, **more: Any) -> bytes:
@@ -156,6 +171,7 @@ def contents_of(build: Build) -> Contents:
         for launch in plan.launches
         if launch.gemm is not None
     }
+    backward, split = build.backward, build.split
     return Contents(
         identifier(plan.name),
         plan,
@@ -168,6 +184,7 @@ def contents_of(build: Build) -> Contents:
         notes_of(build),
         vector_of(build),
         prebuilt_kernels(plan),
+        Gradient(backward, split, contents_of(backward)) if backward and split else None,
     )
 
 

@@ -22,7 +22,12 @@ def cuda_files(contents: Contents) -> Files:
     parameters += ["const void* weights"] if contents.weights else []
     parameters += ["void* workspace", *(["cublasHandle_t cublas"] if contents.gemms else [])]
     values = {
+        "framework": "cuda",
         "signature": _wrapped(f"int {name}_launch(", [*parameters, "cudaStream_t stream"]),
+        "enqueue_signature": _wrapped(
+            f"int {name}_enqueue(", [*parameters, "int32_t* code", "cudaStream_t stream"]
+        ),
+        "passed_on": [each.split()[-1] for each in parameters],
         "alignment": ALIGNMENT,
         "wrapped": _wrapped,
         "parameter_types": partial(_parameter_types, contents),

@@ -28,7 +28,11 @@ def torch_files(contents: Contents) -> Files:
         digest.update(data)
     for each in contents.images:
         digest.update(each.compiled.ptx.encode())
-    return _files(contents, "torch", operator=f"{contents.name}_{digest.hexdigest()[:8]}")
+    vector = {}
+    if gradient := contents.gradient:
+        vector = gradient.vector.files("data/gradient_")
+        digest.update(torch_files(gradient.contents)["kernels.py"])
+    return vector | _files(contents, "torch", operator=f"{contents.name}_{digest.hexdigest()[:8]}")
 
 
 def _files(contents: Contents, framework: str, operator: str | None) -> Files:

@@ -6,7 +6,7 @@ The bounds come from the graph's evaluator or a reference, never from the kernel
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from fusescope.ir.dtypes import FLOAT64, INT64, Array, DType, Shape, is_float, k
 from fusescope.ir.graph import Graph
 from fusescope.runtime.progress import Progress
 from fusescope.verify.examples import examples_of, with_data
+from fusescope.verify.gradients import with_forward_pass
 from fusescope.verify.noise import Style
 from fusescope.verify.oracle import SEEDS, Oracle
 from fusescope.verify.reference import Expected
@@ -38,6 +39,14 @@ class Vector:
     patterns: list[Array]
     bounds: list[Array]
 
+    def files(self, prefix: str) -> dict[str, bytes]:
+        kinds = {"input": self.patterns, "bounds": self.bounds}
+        return {
+            f"{prefix}{kind}_{k}.bin": array.tobytes()
+            for kind, arrays in kinds.items()
+            for k, array in enumerate(arrays)
+        }
+
 
 def bound_type(dtype: DType) -> DType:
     return {"float": FLOAT64, "unsigned": np.dtype(np.uint64)}.get(kind_of(dtype), INT64)
@@ -48,6 +57,31 @@ def vector_of(build: Build) -> Vector:
     graph = dict(build.compilation.passes)["retype"]
     if build.plan.has_loaded:
         return _from_reference(build, graph)
+    return _evaluated(build, graph)
+
+
+def gradient_vector_of(backward: Build) -> Vector:
+    """Its inputs are the forward pass's, and then the gradients of that one's outputs."""
+    if whole := with_forward_pass(backward):
+        return _as_far_as_it_can(whole, whole.capture.graph)
+    assert backward.forward is not None and backward.split is not None
+    given = vector_of(backward).patterns[len(backward.split.saved) :]
+    nothing = [_records(FLOAT64, [], [], []) for _ in backward.plan.outputs]
+    return Vector([*vector_of(backward.forward).patterns, *given], nothing)
+
+
+def _as_far_as_it_can(build: Build, graph: Graph) -> Vector:
+    """A weight's gradient sums over every row. That may be too much work where others are not."""
+    if _work(sampled_graph(graph, 1).graph) <= MOST_WORK:
+        return _evaluated(build, graph)
+    alone = {name: sampled_graph(replace(graph, outputs=(name,)), 1) for name in graph.outputs}
+    cheap = tuple(name for name, sample in alone.items() if _work(sample.graph) <= WORK)
+    vector = _evaluated(build, replace(graph, outputs=cheap or graph.outputs))
+    bounds, nothing = dict(zip(cheap, vector.bounds, strict=False)), _records(FLOAT64, [], [], [])
+    return Vector(vector.patterns, [bounds.get(name, nothing) for name in graph.outputs])
+
+
+def _evaluated(build: Build, graph: Graph) -> Vector:
     for most in SAMPLES:
         if _work((sample := sampled_graph(graph, most)).graph) <= WORK:
             break

@@ -1,4 +1,6 @@
 /* Calls the export of `lookup` from C, rightly and wrongly, and prints what each call returns. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <stdio.h>
 
 #include "lookup_kernels.h"
@@ -24,5 +26,18 @@ int main(void) {
   report("misaligned", lookup_launch(table + 1, ids, out, workspace, 0));
   report("host", lookup_launch(host, ids, out, workspace, 0));
   report("overlap", lookup_launch(table, ids, table + 4, workspace, 0));
+
+  int32_t* code;
+  cudaMalloc((void**)&code, sizeof *code);
+  const int* waits = dlsym(RTLD_DEFAULT, "synchronisations");
+  const int before = *waits;
+  cudaMemcpy(ids, bad, sizeof bad, cudaMemcpyHostToDevice);
+  report("enqueued", lookup_enqueue(table, ids, out, workspace, code, 0));
+  report("enqueued index", lookup_status(*code));
+  report("enqueued without a code", lookup_enqueue(table, ids, out, workspace, 0, 0));
+  cudaMemcpy(ids, good, sizeof good, cudaMemcpyHostToDevice);
+  lookup_enqueue(table, ids, out, workspace, code, 0);
+  report("enqueued right", lookup_status(*code));
+  printf("waits: %d, then %d\n", before, *waits - before);
   return 0;
 }
