@@ -212,7 +212,7 @@ class Program:
     @cached_property
     def backward(self) -> "Program | None":
         """Under `backward=True`, the gradient: from saved values and the results' gradients."""
-        return self._build.backward and Program(self._build.backward)
+        return Program(self._build.backward) if self._build.backward else None
 
     @property
     def saved(self) -> "pd.DataFrame | None":

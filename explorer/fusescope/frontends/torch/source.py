@@ -24,7 +24,7 @@ class TorchSource(TracedSource[Trace]):
     framework = "torch"
     array_type = Tensor
     example = "an example tensor, or a meta tensor"
-    trace_type = Trace
+    trace_type: type[Trace] = Trace
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)

@@ -102,7 +102,7 @@ class BackwardCapture:
     def whole(self, call: Call) -> "WholeCapture | None":
         graph = self.source.split.whole
         is_opaque = any(x.op == "call" and x.attrs["kernel"].loader for x in graph.nodes)
-        if call is not self.source.examples or is_opaque:
+        if call.args is not self.source.examples.args or is_opaque:
             return None
         return WholeCapture(self.source, graph, self.signature)
 

@@ -17,6 +17,7 @@ READ, WRITE = 10, 11
 LARGEST_HEAD = 256
 """Scores of a larger K cost more to compute again than to read."""
 
+NEVER_SAVED = (SOURCES - {"input"}) | {"call"}
 KINDS = {
     "matmul": "a GEMM",
     "reduction": "a reduction",
@@ -66,7 +67,7 @@ def what_to_keep(
         # A view costs a little more than its base, which needs no copy in another order.
         node.name: _bytes(node) * (READ + WRITE * (node.name not in free)) + (node.op in VIEWS)
         for node in upstream
-        if node.name not in scores and node.op not in ("call", "constant", "iota")
+        if node.name not in scores and node.op not in NEVER_SAVED
     }
     cut = _minimum_cut(upstream, fixed, read, costs)
 

@@ -35,7 +35,7 @@ class DifferentiableSource(TorchSource):
             self._state += [each for each in self.owner.parameters() if each.requires_grad]
 
     def capture(self, call: Call) -> TracedCapture:
-        if call is not self._examples:
+        if not call.are_examples or call.args is not self._examples.args:
             return super().capture(call)
         with _recording_gradients():
             capture = self._of_examples(self.completed(call))

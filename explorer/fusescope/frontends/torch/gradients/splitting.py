@@ -53,13 +53,13 @@ def split(joint: Graph, derivative: Derivative, key: str | None) -> Split:
     live.update([x.name for x in joint.nodes if x.op == "result" and x.inputs[0] in live])
     live -= inputs.keys()
     nodes = (*inputs.values(), *(x for x in joint.nodes if x.name in live))
-    name = f"{joint.name}_backward"
+    gradient = replace(joint, name=f"{joint.name}_backward", outputs=gradients, overwrites={})
     starts = [joint[each] for each in (*forward.inputs, *tangents)]
     rest = (node for node in joint.nodes if node.op != "input")
     return Split(
         forward=forward,
-        backward=Graph(name, nodes, gradients, joint.cuts & live),
-        whole=pruned(Graph(name, (*starts, *rest), gradients)),
+        backward=replace(gradient, nodes=nodes, cuts=joint.cuts & live),
+        whole=pruned(replace(gradient, nodes=(*starts, *rest))),
         own=own,
         saved=[places[x.name] for x in stored if x.op != "constant"],
         differentiable=list(derivative.tangents),

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fusescope.frontends.base import Spec
 from fusescope.frontends.torch import private
 from fusescope.frontends.torch.state import StateFound
 from fusescope.frontends.torch.trace import Trace
@@ -43,8 +42,8 @@ class GradientTrace(Trace):
         self.derivatives: list[Derivative] = []  # of each run
         self._arguments: list[Tracer] = []
 
-    def stand_in(self, name: str, example: Tensor | Spec) -> Tracer:
-        self._arguments.append(tracer := super().stand_in(name, example))
+    def stand_in(self, *arguments: Any, **keywords: Any) -> Tracer:
+        self._arguments.append(tracer := super().stand_in(*arguments, **keywords))
         return tracer
 
     def memory_of(self, array: Any) -> tuple[View, Sequence[int]]:
