@@ -22,6 +22,7 @@ class Options:
     dtype: DType | None = None
     reference: Callable[..., Any] | None = None  # only `check` and `export` look at it
     dynamic: Mapping[str, Mapping[int, str]] | bool = False  # only a frontend looks at it
+    backward: bool = False
 
     @property
     def fast(self) -> bool:
@@ -107,4 +108,5 @@ _READERS: dict[str, Any] = {
     "dtype": _dtype,
     "reference": _reference,
     "dynamic": _dynamic,
+    "backward": lambda value: _one_of("backward", value, True, False),
 }

@@ -3,6 +3,7 @@
 Nothing here promotes dtypes, because each framework has its own rules. Frontends cast first.
 """
 
+import builtins
 import math
 import operator
 from collections.abc import Iterable, Sequence
@@ -307,11 +308,11 @@ class Builder:
         operands: Sequence[Node],
         axis: int,
         descending: bool,
-        ranks: range,
+        ranks: "range | builtins.slice",
         run: int = 1,
     ) -> Node:
         x = operands[0]
-        shape = (*x.shape[:axis], len(ranks), *x.shape[axis + 1 :])
+        shape = (*x.shape[:axis], ranks.stop - ranks.start, *x.shape[axis + 1 :])
         dtype = x.dtype if op == "sort" else operands[1].dtype if operands[1:] else INT64
         attrs = {"axis": axis, "descending": descending, "first": ranks.start, "run": run}
         return self.add(op, operands, shape, dtype, **attrs)

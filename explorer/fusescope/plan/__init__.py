@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol, get_args
 
 import numpy as np
 
-from fusescope.ir.calls import Scalar, SizeArgument
+from fusescope.ir.calls import Scalar
 from fusescope.ir.dtypes import Array, DType, Shape
 from fusescope.targets import HOPPER, Target
 

@@ -70,7 +70,7 @@ class _Formula:
                 self.needed()
 
 
-class Size(_Formula, _Int):  # type: ignore[misc]
+class Size(_Formula, _Int):
     """A whole number. `isinstance` takes it for an int, and `type` tells the two apart."""
 
     if not TYPE_CHECKING:
@@ -82,7 +82,7 @@ class Size(_Formula, _Int):  # type: ignore[misc]
         self.example = poly.value(terms, operator.attrgetter("example"))
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return int
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -128,7 +128,7 @@ class Size(_Formula, _Int):  # type: ignore[misc]
     __index__ = __int__ = __float__ = __complex__ = bit_length = _Formula.needed
 
 
-class Real(_Formula, _Float):  # type: ignore[misc]
+class Real(_Formula, _Float):
     """A float, such as `length ** -0.5`. `op` is one of `+ - * / **`, in double precision."""
 
     if not TYPE_CHECKING:
@@ -139,7 +139,7 @@ class Real(_Formula, _Float):  # type: ignore[misc]
         self.example = _computed(op, *(getattr(x, "example", x) for x in operands))
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return float
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -164,7 +164,7 @@ class Real(_Formula, _Float):  # type: ignore[misc]
         return hash(self.written())
 
     def __bool__(self) -> bool:
-        return self != 0
+        return self != 0.0  # type: ignore[comparison-overlap]
 
     def __neg__(self) -> float:
         return self * -1.0
