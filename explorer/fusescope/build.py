@@ -110,7 +110,7 @@ class Build:
         elif self.forward:
             raise OptionError(
                 f"{self.source.name} is a gradient, which has its program's sizes and cannot be "
-                "differentiated again. Take the first gradient inside the function that you compile."
+                "differentiated again. Take the first gradient inside the compiled function."
             )
         else:
             source = open_source(self.given, self.call.args)

@@ -71,7 +71,14 @@ def generated_launch(name: str, written: Draft, options: Options) -> Launch:
         name=name,
         kind=schedule.kind,
         nodes=tuple(node.name for node in flow.nodes),
-        code=Code(source, flags, digest, "generated", architecture, _outline(kernel, printed)),
+        code=Code(
+            source,
+            flags,
+            digest,
+            "generated",
+            architecture,
+            _outline(kernel, printed, writer.graph.is_dynamic),
+        ),
         steps=printed.steps,
         schedule=schedule.settings,
         grid=(schedule.blocks, 1, 1),
@@ -95,7 +102,7 @@ def _comment(flow: Dataflow, summary: str) -> str:
     return f"{identifier(flow.graph.name)}, {describe(subject.shape, subject.dtype)}: {summary}."
 
 
-def _outline(kernel: Kernel, printed: Printed) -> Outline:
+def _outline(kernel: Kernel, printed: Printed, is_dynamic: bool) -> Outline:
     every = list(statements(kernel.body))
     shares = any(type(each) is Declare and each.shared for each in every)
     return Outline(
@@ -104,6 +111,7 @@ def _outline(kernel: Kernel, printed: Printed) -> Outline:
         layout=hash(tuple(step.lines for step in printed.steps if step.lines)),
         has_shared_arrays=shares or printed.preamble.has_shared_arrays,
         has_rolled_loops=any(type(each) is For and each.unroll != "fully" for each in every),
+        serves_other_sizes=is_dynamic,
     )
 
 

@@ -145,6 +145,7 @@ class Outline:
     layout: int  # equal for equal kernels whose statements are on the same lines too
     has_shared_arrays: bool  # static ones
     has_rolled_loops: bool
+    serves_other_sizes: bool = False
 
 
 @dataclass(frozen=True)

@@ -164,7 +164,7 @@ class Real(_Formula, _Float):
         return hash(self.written())
 
     def __bool__(self) -> bool:
-        return self != 0.0  # type: ignore[comparison-overlap]
+        return self != 0.0
 
     def __neg__(self) -> float:
         return self * -1.0

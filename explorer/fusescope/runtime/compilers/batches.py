@@ -84,7 +84,8 @@ def build_all(compiler: Compiler, requests: Sequence[tuple[Launch, Mode]]) -> li
 
 def _recipe(compiler: Compiler, launch: Launch, mode: Mode) -> _Recipe:
     outline, flags = code_of(launch).outline, flags_for(compiler, launch.flags, mode)
-    if mode == "emulator" and launch.bytes + launch.flops < LITTLE_WORK:
+    is_small = launch.bytes + launch.flops < LITTLE_WORK
+    if mode == "emulator" and is_small and not (outline and outline.serves_other_sizes):
         flags += ("-Og",)
     return _Recipe(mode, flags, outline is not None and outline.has_shared_arrays)
 
