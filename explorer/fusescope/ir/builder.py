@@ -3,6 +3,7 @@
 Nothing here promotes dtypes, because each framework has its own rules. Frontends cast first.
 """
 
+import builtins
 import math
 import operator
 from collections.abc import Iterable, Sequence
@@ -307,7 +308,7 @@ class Builder:
         operands: Sequence[Node],
         axis: int,
         descending: bool,
-        ranks: "range | slice",
+        ranks: "range | builtins.slice",
         run: int = 1,
     ) -> Node:
         x = operands[0]

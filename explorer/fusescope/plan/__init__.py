@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol, get_args
 
 import numpy as np
 
-from fusescope.ir.calls import Scalar, SizeArgument
+from fusescope.ir.calls import Scalar
 from fusescope.ir.dtypes import Array, DType, Shape
 from fusescope.targets import HOPPER, Target
 
@@ -82,8 +82,6 @@ class BufferArgument:
 
 
 Argument = BufferArgument | Scalar
-NamedArgument = Argument | SizeArgument
-"""Of a launch in a plan for all sizes."""
 
 
 def accesses_of(arguments: Iterable[Argument]) -> dict[str, Access]:
@@ -147,6 +145,7 @@ class Outline:
     layout: int  # equal for equal kernels whose statements are on the same lines too
     has_shared_arrays: bool  # static ones
     has_rolled_loops: bool
+    serves_other_sizes: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,12 @@ sizes is still right for every call that passes the guards. To need fewer, code 
 what is proven, and `typical` where any answer is right and one is only faster.
 """
 
-from fusescope.ir.sizes.guards import Guards, SizeGuard, proving, recording
+from fusescope.ir.sizes.guards import Guards, SizeGuard, because, proving, recording
 from fusescope.ir.sizes.numbers import Real, Size, named
 from fusescope.ir.sizes.queries import (
     are_equal,
     at_most,
+    bounded,
     common_divisor,
     divides,
     evaluated,
@@ -21,8 +22,11 @@ from fusescope.ir.sizes.queries import (
     magnitude,
     mapped,
     maximum,
+    may_exceed,
     minimum,
     multiple_of,
+    periods_above,
+    periods_below,
     same,
     smaller,
     symbols_in,
@@ -37,6 +41,8 @@ __all__ = [
     "SizeGuard",
     "are_equal",
     "at_most",
+    "because",
+    "bounded",
     "common_divisor",
     "divides",
     "evaluated",
@@ -47,9 +53,12 @@ __all__ = [
     "magnitude",
     "mapped",
     "maximum",
+    "may_exceed",
     "minimum",
     "multiple_of",
     "named",
+    "periods_above",
+    "periods_below",
     "proving",
     "recording",
     "same",
