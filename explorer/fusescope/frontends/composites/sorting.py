@@ -54,7 +54,7 @@ def between(
     rows, axes = along_one_axis(builder, x, axes), distinct_axes(axes, len(x.shape))
     if (last := rows.shape[-1] - 1) < 0:
         raise ShapeError("An axis of size 0 has no median or quantile.")
-    values, place = ranked(builder, rows, -1)[0], share * last
+    values, place = ranked(builder, rows, -1)[0], float(share) * last
     if is_dynamic(place):
         at = builder.reshape(builder.constant(place, FLOAT64), [1])
         below, above = (builder.elementwise(op, at) for op in ("floor", "ceil"))

@@ -61,7 +61,7 @@ def _average(
 ) -> Node:
     count = math.prod(x.shape[normal_axis(axis, len(x.shape))] for axis in axes)
     total = builder.reduce("sum", x, axes, keepdims)
-    free = count - correction if correction else count
+    free = count - float(correction) if correction else count
     divisor = builder.constant(free if is_dynamic(free) else max(free, 0), x.dtype)
     if is_dynamic(free) and correction:
         divisor = builder.elementwise("maximum", divisor, builder.constant(0, x.dtype))
