@@ -14,8 +14,9 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from fusescope.errors import UnsupportedError
+from fusescope.errors import LimitError, ShapeError, UnsupportedError
 from fusescope.frontends.torch import private
+from fusescope.frontends.torch.declared import OpenGraph
 from fusescope.frontends.torch.generator import is_random
 from fusescope.frontends.torch.settings import plain_ops
 from fusescope.frontends.torch.tensors import first_overlap
@@ -104,20 +105,33 @@ def _compiler(
     returned: Any = graph.graph.output_node().args[0]
     orders = [_memory_order(node) for node in returned]
     writes = graph.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
-    graph.__name__ = name  # type: ignore[assignment]
-    program: Program | None = None
+    opened = None if "dynamic" in options else OpenGraph.of(graph)
+    compiled: dict[fx.GraphModule, Program] = {}
+
+    def results(module: fx.GraphModule, arguments: list[Any], **more: Any) -> Any:
+        if module not in compiled:
+            module.__name__ = name  # type: ignore[assignment]
+            compiled[module] = compile(module, *arguments, **options, **more)
+            programs.append(compiled[module])
+        return compiled[module](*arguments)
+
+    def at_any_sizes(arguments: list[Any]) -> Any:
+        """A graph that needs the value of a size is compiled for each shape instead."""
+        nonlocal opened
+        if opened is not None and (tensors := opened.arguments(arguments)) is not None:
+            try:
+                return results(opened.module, tensors, dynamic=opened.axes)
+            except (UnsupportedError, ShapeError, LimitError):
+                opened = None
+        return results(graph, arguments)
 
     def run(arguments: list[Any]) -> list[Any]:
-        nonlocal program
         if not writes and all(order is None for order in orders):  # it only computes on sizes
             return list(graph(*arguments))
         # Unlike detach(), .data leaves it to AOTAutograd to tell autograd of a write.
         arguments = [x.data if isinstance(x, Tensor) else x for x in arguments]
         with private.no_autocast():  # the graph has autocast's casts in it already
-            if program is None:
-                program = compile(graph, *arguments, **options)
-                programs.append(program)
-            return list(map(_laid_out, program(*arguments), orders))
+            return list(map(_laid_out, at_any_sizes(arguments), orders))
 
     return private.boxed(run)
 

@@ -35,9 +35,10 @@ def randperm(count: int, dtype: torch.dtype = torch.int64, device: Any = None, *
     return torch.rand(count, dtype=torch.float64, device=device).argsort().to(dtype)
 
 
-def batch_norm(x: Tensor, *_: Any) -> Any:
+def batch_norm(x: Tensor, scale: Any, shift: Any, mean: Any, *others: Any) -> Any:
     """An empty batch leaves the running statistics alone, so it must have a trace of its own."""
-    bool(ours(x.numel()))
+    if isinstance(mean, Tensor) and others[1]:  # it is training
+        bool(ours(x.numel()))
     return NotImplemented
 
 

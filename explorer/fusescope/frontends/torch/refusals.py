@@ -1,10 +1,11 @@
 """Turns what went wrong in a trace into one error that has the user's line and module."""
 
+import re
 import traceback
 from collections import Counter
 from collections.abc import Sequence
 
-from fusescope.errors import FusescopeError, ShapeError, UnsupportedError
+from fusescope.errors import FusescopeError, ShapeError, SizeNeededError, UnsupportedError
 from fusescope.frontends.tracing.frames import is_users, place
 from fusescope.ir.graph import Origin
 
@@ -15,6 +16,11 @@ def explained(
     """`origin` is that of the last op. What the user's own code raised stays as it is."""
     frames = list(traceback.walk_tb(error.__traceback__))
     cause = refusal or error
+    if isinstance(cause, TypeError) and re.search(r"\bSym(Int|Float)\b", str(cause)):
+        cause = SizeNeededError(
+            f"This needs the value of a size that is given only at run time ({cause}). Compute "
+            "with Python's operators or PyTorch's ops, or take the size out of dynamic=."
+        )
     if not isinstance(cause, FusescopeError):
         innermost, line = frames[-1]
         statement = place(innermost.f_code.co_filename, line)

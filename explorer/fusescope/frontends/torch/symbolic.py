@@ -186,7 +186,7 @@ for _names, _function, _is_real in (
     ("sym_sqrt", lambda x: x**0.5, True),
     ("floor", math.floor, False),
     ("ceil", math.ceil, False),
-    ("trunc sym_int", math.trunc, False),
+    ("trunc sym_int", lambda x: math.floor(x) if _is_never_negative(x) else math.trunc(x), False),
 ):
     for _name in _names.split():
         _arithmetic(_name, _function, _is_real)

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from fusescope.frontends.torch.private import tree_leaves
 from fusescope.frontends.torch.symbolic import SYMBOLIC
+from fusescope.frontends.torch.tracer import unwrapped
 
 
 def tensor(data: Any, dtype: Any = None, device: Any = None, **others: Any) -> Any:
@@ -37,6 +38,13 @@ def new_tensor(like: Tensor, data: Any, dtype: Any = None, device: Any = None, *
     return tensor(data, dtype or like.dtype, device or like.device, **rest)
 
 
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    """Under a transform of `torch.func`."""
+    if bias is None or input.ndim < 3 or unwrapped(input) is input:
+        return NotImplemented
+    return functional.linear(input, weight) + bias
+
+
 def max_pool1d(*args: Any, return_indices: bool = False, **kwargs: Any) -> Any:
     both = functional.max_pool1d_with_indices(*args, **kwargs)
     return both if return_indices else both[0]
@@ -60,5 +68,6 @@ WITH_SIZES: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((torch.tensor, torch.as_tensor, torch.asarray), tensor),
     **dict.fromkeys((torch.take_along_dim, Tensor.take_along_dim), take_along_dim),
     Tensor.new_tensor: new_tensor,
+    functional.linear: linear,
     functional.max_pool1d: max_pool1d,
 }
