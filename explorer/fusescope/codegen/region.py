@@ -117,10 +117,12 @@ class Region(ABC):
         ):
             self.registers[value] = getattr(self, f"_{value.kind}")(value)
 
-    def run(self, roots: Iterable[Value], stores: Sequence[Store]) -> list[Statement]:
+    def run(
+        self, roots: Iterable[Value], stores: Sequence[Store], only_if: Guard = ()
+    ) -> list[Statement]:
         self.emit(roots, stores)
         for store in stores:
-            self.store(store)
+            self.store(store, only_if)
         return self.statements()
 
     def receive(self, value: Value, computed: Expression, why: str) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Final
 
 from fusescope.codegen.gpu.matmul import GpuMatmul, accumulators_place, swizzled
-from fusescope.codegen.indices import TRIP, block_index, define, thread_index, trip_loop
+from fusescope.codegen.indices import TRIP, block_index, define, guarded, thread_index, trip_loop
 from fusescope.codegen.skeletons.matmul import Axis
 from fusescope.codegen.skeletons.tiles import TileLoop
 from fusescope.codegen.vectors import Register, Vector
@@ -20,7 +20,6 @@ from fusescope.kernel.expressions import (
     Constant,
     Element,
     RowStatistic,
-    Test,
     either,
     index_dtype,
     least,
@@ -281,11 +280,29 @@ class _Attention(GpuMatmul):
         last = self.value.operands[0]
         region.emit([last, *(x for x in writer.flow.of_kind("lookup") if _is_of_scores(x))])
         score = region.registers[last].value
-        if is_key:  # the last tile reaches past the keys
-            score = either(Test(is_key), score, Constant.of(-math.inf, FLOAT32))
         region.loop_body().append(Assign(tag, Element(pair, PAIR.index), score))
         work = [*loop.body, *region.statements(), PutAccumulators(tag, self.scores, pair, trip)]
-        return [*body, trip_loop(tag, loop.trips, work, "fully")]
+        body.append(trip_loop(tag, loop.trips, work, "fully"))
+        return [*body, self._mask_the_tail(first_key)] if is_key else body
+
+    def _mask_the_tail(self, first_key: Expr) -> Statement:
+        schedule, writer, keys = self.schedule, self.writer, self.domain.keys
+        why = "Only the last tile can reach past the keys. Its spare scores must get no weight."
+        tag, shape = writer.step("Mask the last tile", why), (schedule.tile_m, schedule.tile_k)
+        place = accumulators_place(schedule, schedule.tile_k, PAIR.width)
+        loop = TileLoop(writer, tag, "tail", schedule.threads, shape, PAIR.width, place=place)
+        is_spare = within(loop.named("key", first_key + loop.column) + PAIR.index, keys, None)
+        pair, trip = writer.own("tail_pair", reserves="pair"), variable(TRIP, loop.trips)
+        masked = Assign(tag, Element(pair, PAIR.index), Constant.of(-math.inf, FLOAT32))
+        work = [
+            *loop.body,
+            Declare(tag, FLOAT32, pair, PAIR.shape),
+            TakeAccumulators(tag, self.scores, pair, trip),
+            *PAIR.loop(tag, guarded(tag, is_spare or (), [masked]), "fully"),
+            PutAccumulators(tag, self.scores, pair, trip),
+        ]
+        is_last = Comparison(self.step, ">=", keys // schedule.tile_k)
+        return If(tag, is_last, [trip_loop(tag, loop.trips, work, "fully")])
 
     def _load(self, stem: str, why: str) -> Scope:
         operand, role = self.operands[stem], {"q": "queries", "k": "keys", "v": "values"}[stem]

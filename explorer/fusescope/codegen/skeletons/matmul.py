@@ -13,7 +13,7 @@ from fusescope.codegen.skeletons.tiles import TileLoop
 from fusescope.codegen.vectors import Vector
 from fusescope.codegen.writer import Writer
 from fusescope.ir.access import BATCH, COLUMN, FEATURE, INNER, ROW
-from fusescope.ir.index import Expr, both, unflatten, variable, within
+from fusescope.ir.index import Expr, Guard, both, unflatten, variable, within
 from fusescope.ir.sizes import is_dynamic
 from fusescope.kernel.expressions import Comparison, Constant, Expression, Test, either, index_dtype
 from fusescope.kernel.statements import For, Gap, If, Return, Statement, Tag, Unroll
@@ -159,9 +159,20 @@ class Matmul(ABC):
         loop = TileLoop(writer, tag, "out", schedule.threads, shape, schedule.vector, place=place)
         row, column, vector = loop.clipped((self.origin[slow], rows), (self.origin[fast], columns))
         results = self._results_at(loop, vector)
+        inside: Guard = ()
+        if place and loop.guard and self._loads_for_each_row() and not writer.overlapping:
+            tag.why += (
+                " Past the last row a thread reads that row again and stores nothing, because a "
+                "branch around its loads would make each wait for the one before."
+            )
+            inside, row = loop.clamped(row, rows)
         region = self.region(writer, {**self.origin, slow: row, fast: column}, vector)
         why = "The GEMM's result arrives in a register, without going through global memory."
         for product, result in zip(self.products, results, strict=True):
             region.receive(product, writer.rounded(result, product.node.dtype), why)
         lookups = (x for x in writer.flow.of_kind("lookup") if not x.variables & {INNER, FEATURE})
-        return loop.around(region.run(lookups, writer.flow.stores), unroll)
+        return loop.around(region.run(lookups, writer.flow.stores, inside), unroll)
+
+    def _loads_for_each_row(self) -> bool:
+        loads = (load.variables for load in self.writer.flow.of_kind("load"))
+        return any({ROW, COLUMN} <= each and INNER not in each for each in loads)

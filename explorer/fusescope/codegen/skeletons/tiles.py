@@ -1,10 +1,11 @@
 """How a block's threads share out a two-dimensional tile, a vector at a time."""
 
-from fusescope.codegen.indices import TRIP, below, define, guarded, thread_index, trip_loop
+from fusescope.codegen.indices import TRIP, below, counter, define, guarded, thread_index, trip_loop
 from fusescope.codegen.vectors import Vector, vector_at
 from fusescope.codegen.writer import Writer
-from fusescope.ir.index import Expr, variable
-from fusescope.kernel.statements import Statement, Tag, Unroll
+from fusescope.ir.index import Expr, Guard, variable
+from fusescope.kernel.expressions import index_dtype, least
+from fusescope.kernel.statements import Let, Statement, Tag, Unroll
 from fusescope.schedule.settings import ceil_div
 
 
@@ -51,6 +52,16 @@ class TileLoop:
         self.guard = (*self.guard, *in_rows, *in_columns)
         vector = vector_at(self.body, self.tag, column, self.width, fast[1])
         return row, column + vector.index, vector
+
+    def clamped(self, row: Expr, rows: int) -> tuple[Guard, Expr]:
+        """Takes back the guard on a `clipped` row, and gives it with the nearest row inside."""
+        own = tuple(each for each in self.guard if each.expr.variables == row.variables)
+        if not own or not row.terms:
+            return (), row
+        self.guard = tuple(each for each in self.guard if each not in own)
+        name = self.writer.own(f"{self.stem}_inside", reserves=f"{self.stem}_row")
+        self.body.append(Let(self.tag, index_dtype(rows), name, least(own[0].expr, rows - 1)))
+        return own, counter(name, rows, 1)
 
     def around(self, statements: list[Statement], unroll: Unroll) -> list[Statement]:
         body = [*self.body, *guarded(self.tag, self.guard, [*self.inside, *statements])]
