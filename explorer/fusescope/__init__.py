@@ -17,6 +17,7 @@ __all__ = [
     "FusescopeWarning",
     "Kernel",
     "Program",
+    "compare",
     "compile",
     "cut",
     "erf",
@@ -39,6 +40,17 @@ def explore(source: Any, /, *examples: Any, **options: Any) -> Any:
 
     scope = Scope.of_call(sys._getframe(1), (source, *examples))
     return Explorer(compile(source, *examples, **options), scope)
+
+
+def compare(a: Program, b: Program, /) -> Any:
+    """A widget of two Programs side by side. `.table` holds their figures, with no Jupyter too."""
+    from fusescope.interactive.comparison import Comparison
+
+    try:
+        from fusescope.interactive.comparison_widget import ComparisonWidget
+    except ModuleNotFoundError:
+        return Comparison(a, b)
+    return ComparisonWidget(a, b)
 
 
 def load_kernel(source: Any, name: str | None = None, flags: Sequence[str] = ()) -> Any:

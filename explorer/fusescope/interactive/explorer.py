@@ -41,7 +41,7 @@ class Explorer(ExplorerWidget):
         # Profiles have threads of their own, and a kernel's never waits for a whole program's.
         self._profilers = {
             topic: pool
-            for topics in (KERNEL_PROFILES, PROGRAM_PROFILES)
+            for topics in (KERNEL_PROFILES, (*PROGRAM_PROFILES, "pair_figures"))
             for pool in [ThreadPoolExecutor(1, "fusescope profile")]
             for topic in topics
         }
@@ -109,6 +109,7 @@ class Explorer(ExplorerWidget):
         """A faster schedule is a change like any other, and the tune job moves on with it."""
         now = self._now
         states = {name: job.state for name, job in now.jobs.items()}
+        states |= now.pair.job_states() if now.pair else {}
         if now.tuned and states.get("tune", {}).get("result") is now.tuned[0]:
             job = now.jobs["tune"]
             self._advance(now.tuned[1], "tune")
@@ -145,6 +146,8 @@ class Explorer(ExplorerWidget):
 
     def _start(self, job: str, discard: bool = False) -> None:
         now = self._now
+        if now.pair and now.pair.offers(job):
+            return now.pair.start(job)
         earlier = now.jobs.get(job)
         if earlier and earlier.is_running:
             return
@@ -160,6 +163,8 @@ class Explorer(ExplorerWidget):
     def _cancel(self, job: str) -> None:
         if job in self._now.jobs:
             self._now.jobs[job].cancel()
+        elif self._now.pair:
+            self._now.pair.cancel(job)
 
     def _tune(self, entry: Entry, report: Reporter) -> dict[str, Any]:
         tuned, result = tasks.tune(entry.build, report)
@@ -177,6 +182,8 @@ class Explorer(ExplorerWidget):
             "undo": now.change if past else None,
             "redo": undone[-1].change if undone else None,
             "before": measurements.totals(past[-1].build.plan) if past else None,
+            "has_pin": bool(self._history.pin),
+            "pair": now.pair and {"is_quick": now.pair.is_quick},
             "formats": downloads.formats(),
             "on_gpu": tasks.runs_on_gpu(now.build),
             "check_at_once": tasks.is_quick_to_check(now.build),
@@ -194,7 +201,8 @@ def _outcome(work: Callable[[], Any]) -> Any:
 
 
 _READINGS: dict[str, Callable[..., Any]] = {
-    "view": lambda entry, key: entry.catalogue.answer(key),
+    "view": lambda entry, key: (entry.pair if key[:5] == "pair_" else entry.catalogue).answer(key),
+    "pair_page": lambda entry: entry.pair.page_file(),
     "archive": lambda entry, format: downloads.archive(entry.build, format),
     "page": lambda entry: page_html(entry.build, entry.catalogue.scope).encode(errors="replace"),
 }
@@ -202,6 +210,7 @@ _ACTIONS: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(Explorer._change, action=name) for name in CHANGES},
     "undo": lambda explorer: explorer._history.undo(),
     "redo": lambda explorer: explorer._history.redo(),
+    "pin": lambda explorer, is_set: explorer._history.set_pin(is_set),
     "start": Explorer._start,
     "cancel": Explorer._cancel,
     "drafts": lambda explorer, drafts: explorer.set_state({"_drafts": drafts}),

@@ -1,12 +1,16 @@
 """The states that an explorer has been in, for undo and redo."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fusescope.build import Build
 from fusescope.interactive.jobs import Job
 from fusescope.program import Program
 from fusescope.views.catalogue import Catalogue
+
+if TYPE_CHECKING:
+    from fusescope.interactive.pair import LivePair
+    from fusescope.interactive.pinning import Pin
 
 MOST_UNDOS = 50
 
@@ -20,12 +24,15 @@ class Entry:
     change: str | None = None  # what led to it
     jobs: dict[str, Job] = field(default_factory=dict)
     tuned: tuple[Any, Build] | None = None  # the tune job's result and build, until it is applied
+    pair: "LivePair | None" = None  # its comparison with another state that is pinned
 
     @property
     def build(self) -> Build:
         return self.catalogue.build
 
     def stop_jobs(self) -> None:
+        if self.pair:
+            self.pair.stop_jobs()
         if self.tuned:
             self.tuned = None
             self.jobs.pop("tune", None)
@@ -44,6 +51,16 @@ class History:
         self.past: list[Entry] = []
         self.undone: list[Entry] = []  # the next to redo is last
         self.revision = 0
+        self.pin: Pin | None = None
+
+    def set_pin(self, is_set: bool) -> None:
+        """Pins the present state, or none. It is no change to undo."""
+        from fusescope.interactive.pinning import Pin
+
+        if self.pin:
+            self.pin.remove([*self.past, self.now, *self.undone])
+        self.pin = Pin(self.now) if is_set else None
+        self._arrive()
 
     def advance(self, entry: Entry) -> None:
         self._move([entry], self.past)
@@ -70,4 +87,9 @@ class History:
             destination.append(self.now)
             self.now = source.pop()
             self.now.catalogue.profiles.come_back()
-            self.revision += 1
+            self._arrive()
+
+    def _arrive(self) -> None:
+        if self.pin:
+            self.pin.compare_with(self.now)
+        self.revision += 1

@@ -1,6 +1,6 @@
 """The explorer as one file that works offline."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,11 +29,15 @@ MOST_UNFUSED_KERNELS = 12
 
 
 def write_page(build: Build, path: Path) -> Path:
+    return write_html(path, lambda: page_html(build))
+
+
+def write_html(path: Path, html: Callable[[], str]) -> Path:
     if path.is_dir():
         raise OptionError(f"{path} is a folder. Name the file to write, such as page.html.")
     with _writing(path):  # before the slow part
         path.parent.mkdir(parents=True, exist_ok=True)
-    text = page_html(build)
+    text = html()
     with _writing(path):
         write_whole(path, text.encode("utf-8", errors="replace"))
     return path

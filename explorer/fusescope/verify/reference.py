@@ -60,7 +60,7 @@ class Expected:
             elif output is not None and is_kept:
                 self._spared[graph.outputs[output]] = name
 
-    def _pair(self, name: str) -> tuple[Array, Array] | None:
+    def pair(self, name: str) -> tuple[Array, Array] | None:
         """None if the shape is another. A total may come with axes of one element or without."""
         node, (own, wide) = self._graph[name], self._values[name]
         if own.squeeze().shape != tuple(size for size in node.shape if size != 1):
@@ -81,13 +81,13 @@ class Expected:
 
     def _row(self, name: str, result: Array) -> Row:
         kind = describe(result.shape, result.dtype)
-        if (pair := self._pair(name)) is None:
+        if (pair := self.pair(name)) is None:
             own = self._values[name][0]
             return Row(
                 name, kind, False, note=f"The reference gives {describe(own.shape, own.dtype)}."
             )
         own, wide = pair
-        reach = _reach(own, wide)
+        reach = reach_of(own, wide)
         with np.errstate(all="ignore"):
             wrong = ~(same(result, own) | same(result, wide))
             if is_float(result.dtype):
@@ -105,7 +105,7 @@ class Expected:
 
     def bounds(self, name: str) -> tuple[Array, Array, Array]:
         """The lowest and highest right value of each element, and a mask of the settled ones."""
-        if (pair := self._pair(name)) is None:
+        if (pair := self.pair(name)) is None:
             shapes = self._values[name][0].shape, self._graph[name].shape
             raise OptionError(
                 f"For {name} the reference gives the shape {shapes[0]}, not {shapes[1]}."
@@ -113,12 +113,12 @@ class Expected:
         own, wide = pair
         if not is_float(self._graph[name].dtype):
             return own, own, np.asarray(own == wide)
-        reach = _reach(own, wide)
+        reach = reach_of(own, wide)
         low, high = np.asarray(wide - reach), np.asarray(wide + reach)
         return low, high, np.asarray(np.isfinite(own) & np.isfinite(wide))
 
 
-def _reach(own: Array, wide: Array) -> float:
+def reach_of(own: Array, wide: Array) -> float:
     """How far from float64 a result may lie."""
     if own.dtype.kind in "iub":
         return 0

@@ -3,10 +3,11 @@
 import { Explorer } from "./explorer.js";
 import { catchUpSnapshots, connectionTest, snapshotHider } from "./host.js";
 import { Link } from "./link.js";
+import { ComparisonView } from "./pair/comparison.js";
 
 async function render({ model, el }) {
   const link = new Link(model, await connectionTest(model), () => explorer.refresh());
-  const explorer = new Explorer(link);
+  const explorer = new (link.state().is_pair ? ComparisonView : Explorer)(link);
   const listeners = {
     "change:_state": () => explorer.reload(),
     "change:_jobs": () => explorer.refresh(),

@@ -1,6 +1,7 @@
 // The explorer as a saved page, which holds all the views that it will ever have.
 
 import { Explorer } from "./explorer.js";
+import { ComparisonView } from "./pair/comparison.js";
 
 const saved = JSON.parse(document.getElementById("state").textContent);
 const absent = {
@@ -9,10 +10,10 @@ const absent = {
 const connection = {
   live: false,
   state: () => saved,
-  jobs: () => ({}),
+  jobs: () => saved.jobs ?? {},
   drafts: () => ({}),
   send: async () => absent,
 };
-const { element } = new Explorer(connection);
+const { element } = new (saved.is_pair ? ComparisonView : Explorer)(connection);
 document.body.append(element);
 element.focus({ preventScroll: true });

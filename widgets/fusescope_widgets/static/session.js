@@ -5,7 +5,7 @@
 
 import { isRunning } from "./jobs.js";
 
-const TIMED_JOBS = ["benchmark", "race", "tune"];
+const TIMED_JOBS = ["benchmark", "race", "tune", "time_both"];
 
 // That the kernel has stopped is said once, by the status bar.
 function noticeOf({ error, notice, edits, stopped }, retry) {

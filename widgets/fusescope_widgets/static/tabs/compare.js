@@ -1,111 +1,69 @@
-// The selected kernel beside the unfused kernels that do the same work.
+// The program beside another: its own unfused form, or a state that the user has pinned.
 
-import { codeLine, foldedLines, kernelLines } from "../code.js";
-import { button, h, placeholder, region } from "../dom.js";
-import { counted, size, whole } from "../format.js";
-import { opChip } from "../stepper.js";
-
-const MOST_LINKS = 14;
-const MOST_NAMED = 3;
+import { button, h, region } from "../dom.js";
+import { PairSheet, savePairButton } from "../pair/sheet.js";
+import { UnfusedKernels } from "./unfused.js";
 
 export class CompareTab {
-  element = region(".fs-stack");
+  #wantsPinned = true;
 
   constructor(session) {
     this.session = session;
+    this.bar = region(".fs-bar.fs-against");
+    this.unfused = new UnfusedKernels(session);
+    this.sheet = new PairSheet(session);
+    this.hint = h(
+      "p.fs-empty",
+      {},
+      "This state is pinned. Change an option, cut an edge, set a schedule or edit a kernel, ",
+      "and it is compared with this one here.",
+    );
+    const parts = [this.bar, this.unfused.element, this.hint, this.sheet.element];
+    this.element = h(".fs-compare", {}, parts);
   }
 
   refresh() {
     const { session } = this;
-    const { launch, kernel } = session;
-    const [fused, unfused] = launch
-      ? [session.view(`kernel/${kernel}`), session.view(`comparison/${kernel}`)]
-      : [];
-    this.element.show([fused, unfused], () => {
-      if (!fused || !unfused?.kernels)
-        return placeholder(
-          unfused,
-          launch ? "Writing the unfused kernels…" : "There are no kernels.",
-        );
-      const more = unfused.count - unfused.kernels.length;
-      const codes = unfused.kernels.map((each) => this.#code(each, each.removed));
-      const parts = unfused.kernels.map(({ name, ops, kind, bytes }, k) => {
-        const about = [ops, kind, size(bytes)].filter(Boolean).join(", ");
-        return h("div", {}, h("h4", {}, name, h("span.fs-note", {}, about)), codes[k]);
-      });
-      return [
-        h(
-          ".fs-lead",
-          {},
-          h(".fs-heading", {}, this.#savings(unfused, codes)),
-          this.#remarks(unfused).map((text) => h("p.fs-note", {}, text)),
-        ),
-        h(
-          ".fs-panes",
-          {},
-          this.#side("Fused", 1, launch.bytes, this.#code(fused, [])),
-          this.#side("Unfused", unfused.count, unfused.bytes, [
-            parts,
-            more > 0 && h("p.fs-empty", {}, `…and ${whole(more)} more.`),
-          ]),
-        ),
-      ];
-    });
+    const { state, live } = session;
+    const showsPinned = Boolean(state.has_pin) && this.#wantsPinned;
+    this.bar.hidden = !live && !state.has_pin;
+    this.bar.show([state, showsPinned], () => this.#controls(showsPinned));
+    this.unfused.element.hidden = showsPinned;
+    this.hint.hidden = !showsPinned || Boolean(state.pair);
+    this.sheet.element.hidden = !showsPinned || !state.pair;
+    for (const part of [this.unfused, this.sheet]) if (!part.element.hidden) part.refresh();
   }
 
-  // Each removed access, as a way to its line.
-  #savings({ kernels, loads, stores }, codes) {
-    if (!loads && !stores) return "Fusion removed no load or store here.";
-    const removed = kernels.flatMap((view, k) => view.removed.map((each) => [each, codes[k]]));
-    const link = ([{ kind, node, line }, code], k) => {
-      const jump = () => {
-        const element = code.querySelector(`[data-number="${line}"]`);
-        element.closest("details")?.setAttribute("open", "");
-        const pane = code.closest(".fs-scroll");
-        pane.scrollTop = element.offsetTop - pane.clientHeight / 2;
-      };
-      const chip = opChip(this.session, node, `${kind} ${node}`);
-      return button(chip, jump, { class: "fs-link", "data-id": k });
+  #controls(showsPinned) {
+    const { session } = this;
+    const { has_pin: hasPin, pair } = session.state;
+    const want = (pinned) => () => {
+      this.#wantsPinned = pinned;
+      session.redraw();
     };
+    const choice = (label, pinned) =>
+      button(label, want(pinned), {
+        "aria-pressed": String(pinned === showsPinned),
+        disabled: pinned && !hasPin,
+      });
+    const pin = (is_set) => () => session.ask("pin", { is_set }, want(true));
+    const title = "Keep this state, to compare later ones with";
     return [
-      h("strong", {}, `Fusion removed ${counted(loads, "load")} and ${counted(stores, "store")}`),
-      removed.slice(0, MOST_LINKS).map(link),
-      loads + stores > MOST_LINKS && "…",
-    ];
-  }
-
-  // What keeps the two sides from being the same work, access for access.
-  #remarks({ added, repeated }) {
-    const some = (texts) =>
-      texts.slice(0, MOST_NAMED).join(", ") +
-      (texts.length > MOST_NAMED ? ` and ${whole(texts.length - MOST_NAMED)} more` : "");
-    const work = repeated.map(({ name, ops, under }) => `${name} (${ops}, counted under ${under})`);
-    const accesses = added.map(({ kind, node }) => `${kind} ${node}`);
-    return [
-      work.length > 0 && `This kernel also repeats work from ${some(work)}.`,
-      accesses.length > 0 && `It has accesses that the unfused kernels shown do not: ${some(accesses)}.`,
-      this.session.launch.edited && "The counts are of the kernel as it was before your edit.",
-    ].filter(Boolean);
-  }
-
-  #side(title, count, bytes, content) {
-    return h(
-      "section.fs-pane",
-      { "data-pane": title.toLowerCase() },
+      h("span.fs-note", {}, "Compare with"),
       h(
-        "header",
-        {},
-        h("h3", {}, title),
-        h("span.fs-note", {}, `${counted(count, "kernel")}, ${size(bytes)} moved`),
+        "span.fs-toggles",
+        { role: "group", "aria-label": "Compare with" },
+        choice("Unfused kernels", false),
+        choice("Pinned state", true),
       ),
-      h(".fs-code.fs-scroll", { tabindex: 0, role: "group", "aria-label": title }, content),
-    );
-  }
-
-  #code(view, removed) {
-    const lines = kernelLines(this.session, view);
-    for (const { kind, line } of removed)
-      Object.assign(lines[line - 1], { sign: "-", tag: `${kind} removed` });
-    return h(".fs-lines", {}, foldedLines(lines.map(codeLine), view.folds));
+      session.live &&
+        h(
+          "span.fs-group",
+          {},
+          showsPinned && pair && savePairButton(session),
+          hasPin && button("Unpin", pin(false), { "data-id": "pin" }),
+          (!hasPin || pair) && button("Pin this state", pin(true), { title, "data-id": "pin" }),
+        ),
+    ];
   }
 }
