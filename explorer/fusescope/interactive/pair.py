@@ -73,10 +73,11 @@ class LivePair(Versus):
         return agreement_view(found)
 
     def _time_both(self, report: Reporter) -> dict[str, Any]:
-        found = figures.from_timings(*time_both(self.builds, report))
+        outcomes, notes = time_both(self.builds, report)
         report(1, 1, "Done")
-        self.timings = found
-        return {"figures": [each.view() for each in found]}
+        self.timings = figures.from_timings(outcomes, notes)
+        on_cpu = all(each.device.startswith("cpu") for each in outcomes if each.timing)
+        return {"figures": [each.view() for each in self.timings], "on_cpu": on_cpu}
 
 
 _WORK: Mapping[str, Callable[[LivePair, Reporter], Any]] = {

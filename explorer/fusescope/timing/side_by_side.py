@@ -6,11 +6,12 @@ from fusescope.build import Build
 from fusescope.timing import trials
 from fusescope.timing.benchmark import Bench
 from fusescope.timing.executors import Dispatcher
-from fusescope.timing.trials import NO_CPU_SCHEDULE, Outcome, fingerprint, portable
+from fusescope.timing.trials import Outcome, fingerprint, portable
 from fusescope.verify.progress import Reporter
 
 STAND_IN = "With no GPU, a GPU target is measured as its CPU schedule, which says little of a GPU."
 SAME_WORK = "Here both run the same kernels, so they share one timing."
+ONLY_A_GPU = "It has a hand-written kernel, which only a GPU can time."
 APART = "They take different data or run on different devices, so they were not timed in turns."
 
 
@@ -23,7 +24,7 @@ def time_both(builds: Sequence[Build], report: Reporter) -> tuple[list[Outcome],
     outcomes, plans, notes = {}, {}, []
     for letter, bench in benches.items():
         if bench.only_for_gpus(bench.build.plan.launches):
-            outcomes[letter] = Outcome("", note=NO_CPU_SCHEDULE.format("A hand-written kernel"))
+            outcomes[letter] = Outcome("", note=ONLY_A_GPU)
         else:
             report(0, 1, f"Preparing {letter}")
             plans[letter] = portable(bench.on_cpu(bench.build).plan)

@@ -26,6 +26,7 @@ class Match(NamedTuple):
 
     label: str
     nodes: tuple[Node, Node]
+    is_argument: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,8 @@ def matches_of(a: Build, b: Build) -> list[Match]:
         nodes = _in_the_end(a, i), _in_the_end(b, j)
         is_written = i in a.capture.effects.writes or j in b.capture.effects.writes
         if is_written and nodes not in [each.nodes for each in matches]:
-            matches.append(Match(f"the argument {_input(a, i).name}", nodes))
-    for label, (x, y) in matches:
+            matches.append(Match(f"the argument {_input(a, i).name}", nodes, True))
+    for label, (x, y), _ in matches:
         if [n for n in x.shape if n != 1] != [n for n in y.shape if n != 1]:
             raise ShapeError(f"For {label} A gives {type_of(x)} and B gives {type_of(y)}.")
     return matches

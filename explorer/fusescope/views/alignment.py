@@ -3,19 +3,21 @@
 import difflib
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from fusescope.plan import Launch
 from fusescope.views.code import NO_SOURCE
 
-LEAST_SHARED = 0.3
+LEAST_SHARED, LEAST_SHARED_ACROSS_KINDS = 0.35, 0.65
 """Of their lines. Two kernels with less in common are shown as they are, with nothing marked."""
 LEAST_ALIKE = 0.5  # of two lines' words
 LOOK_AHEAD = 12
 
 _WORD = re.compile(r"\w+(?:\.\d\w*)?|\S")
 _NAME = re.compile(r"\b[A-Za-z_]\w*\b(?!\s*[(<])")
+_DECLARED = re.compile(r"\w>?[*&]?(?<!return) ([A-Za-z_]\w*)(?= =|[;,\[)])")
 
 Span = tuple[int, int]
 
@@ -30,7 +32,7 @@ class Row(NamedTuple):
 
     a: int | None
     b: int | None
-    is_same: bool = False
+    change: Literal["none", "names", "code"] = "code"
     a_spans: Sequence[Span] = ()
     b_spans: Sequence[Span] = ()
 
@@ -41,12 +43,34 @@ def alignment(a: Launch, b: Launch) -> dict[str, Any]:
     body = list(_rows(a_body, b_body))
     worded = {line.number for line in a_body if any(map(str.isalnum, line.text))}
     shared = sum(row.a in worded and row.b is not None for row in body)
-    shorter = min(sum(any(map(str.isalnum, x.text)) for x in each) for each in (a_body, b_body))
-    has_one_author = a.is_handwritten == b.is_handwritten or a.edited or b.edited
-    least = LEAST_SHARED if has_one_author else 2 * LEAST_SHARED
-    if (a.source is None) != (b.source is None) or shared < least * shorter:
+    mean = sum(any(map(str.isalnum, line.text)) for line in (*a_body, *b_body)) / 2
+    least = LEAST_SHARED if a.kind == b.kind else LEAST_SHARED_ACROSS_KINDS
+    if (a.source is None) != (b.source is None) or shared < least * mean:
         return {"helpers": None, "body": None}
-    return {"helpers": list(_rows(a_helpers, b_helpers)), "body": body}
+    return {"helpers": list(_rows(a_helpers, b_helpers)), "body": _with_renames(body, a, b)}
+
+
+def _with_renames(rows: Sequence[Row], a: Launch, b: Launch) -> list[Row]:
+    """Sets apart the lines where all that differs is a name which one kernel has for the other's
+    throughout. A name that both declare is none, or swapped operands would pass for it."""
+    if a.code and b.code and a.code.digest == b.code.digest:
+        return [row._replace(change="names") if row.change == "code" else row for row in rows]
+    texts = [(each.source or NO_SOURCE).split("\n") for each in (a, b)]
+    own, other = (
+        {x.entry, x.name.rpartition("_")[0], *_DECLARED.findall(x.source or "")} for x in (a, b)
+    )
+    swaps: dict[int, set[tuple[str, str]]] = {}
+    for k, row in enumerate(rows):
+        if row.change == "code" and row.a and row.b:
+            old, new = _WORD.findall(texts[0][row.a - 1]), _WORD.findall(texts[1][row.b - 1])
+            found = {(x, y) for x, y in zip(old, new, strict=False) if x != y}
+            if len(old) == len(new) and all(
+                x in own - other and y in other - own for x, y in found
+            ):
+                swaps[k] = found
+    uses = Counter(name for swap in set().union(*swaps.values()) for name in swap)
+    renamed = {k for k, found in swaps.items() if all(uses[x] == uses[y] == 1 for x, y in found)}
+    return [row._replace(change="names") if k in renamed else row for k, row in enumerate(rows)]
 
 
 def _parts(launch: Launch) -> tuple[list[_Line], list[_Line]]:
@@ -63,7 +87,7 @@ def _rows(a: Sequence[_Line], b: Sequence[_Line]) -> Iterator[Row]:
     """Equal lines are matched first, then those equal but for names, and then similar ones."""
     for same, xs, ys in _blocks(a, b, r"(?!)"):
         if same:
-            yield from (Row(x.number, y.number, True) for x, y in zip(xs, ys, strict=True))
+            yield from (Row(x.number, y.number, "none") for x, y in zip(xs, ys, strict=True))
             continue
         for is_renamed, ps, qs in _blocks(xs, ys, _NAME):
             yield from map(_changed, ps, qs) if is_renamed else _similar(ps, qs)
@@ -99,12 +123,12 @@ def _matcher(x: _Line, y: _Line) -> "difflib.SequenceMatcher[str]":
 
 def _changed(x: _Line, y: _Line) -> Row:
     if x.text.strip() == y.text.strip():
-        return Row(x.number, y.number, True)
+        return Row(x.number, y.number, "none")
     changes = [each for each in _matcher(x, y).get_opcodes() if each[0] != "equal"]
     return Row(
         x.number,
         y.number,
-        False,
+        "code",
         _spans(x.text, [each[1:3] for each in changes]),
         _spans(y.text, [each[3:5] for each in changes]),
     )

@@ -65,12 +65,15 @@ def from_code(sides: Sequence[Work]) -> list[Figure]:
     ]
 
 
-def from_profiles(sides: Sequence[Work]) -> list[Figure]:
+def _for_targets(sides: Sequence[Work]) -> str:
     targets = " and ".join(dict.fromkeys(side.target for side in sides if side.target))
-    where = f"for {targets}" if targets else "for a GPU target only"
+    return f"for {targets}" if targets else "for a GPU target only"
+
+
+def estimate(sides: Sequence[Work]) -> Figure:
     bases = [{each.basis for each in side.profiles or ()} for side in sides]
     bounds = ["lower_bound" in each for each in bases]
-    basis = f"by the time model {where}"
+    basis = f"by the time model {_for_targets(sides)}"
     basis += ". A library call is put at a fixed share of the peak" * any(
         "library" in each for each in bases
     )
@@ -79,14 +82,17 @@ def from_profiles(sides: Sequence[Work]) -> list[Figure]:
         None if side.profiles is None else sum(each.estimated_ms for each in side.profiles)
         for side in sides
     ]
-    figures = [Figure("estimated_ms", times, "estimated", basis, bounds, bounds[0] == bounds[1])]
+    return Figure("estimated_ms", times, "estimated", basis, bounds, bounds[0] == bounds[1])
 
-    partial = [bool(each - {"counted"}) for each in bases]
-    basis = f"in the simulator {where}"
+
+def counters(sides: Sequence[Work]) -> list[Figure]:
+    partial = [any(each.basis != "counted" for each in side.profiles or ()) for side in sides]
+    basis = f"in the simulator {_for_targets(sides)}"
     if any(each.is_sampled for side in sides for each in side.profiles or ()):
         basis += ", from a sample of the blocks"
     basis += ". Launches with no source or no profile are left out" * any(partial)
-    totals = [_counters(side.profiles or ()) for side in sides]
+    totals = [_totals(side.profiles or ()) for side in sides]
+    figures = []
     for name in SIMULATED:
         least = [each and name != "active_lanes" for each in partial]
         values = [each.get(name) for each in totals]
@@ -94,7 +100,7 @@ def from_profiles(sides: Sequence[Work]) -> list[Figure]:
     return figures
 
 
-def _counters(profiles: Sequence[LaunchProfile]) -> dict[str, float]:
+def _totals(profiles: Sequence[LaunchProfile]) -> dict[str, float]:
     if not (counted := [each for each in profiles if each.basis == "counted"]):
         return {}
     rows = [row_of(each) for each in counted]
@@ -109,7 +115,7 @@ def from_timings(outcomes: Sequence[Outcome] | None, notes: Sequence[str] = ()) 
     if outcomes is None:
         return [Figure("median_ms", (None, None), "measured", "not timed yet")]
     devices = " and ".join(dict.fromkeys(each.device for each in outcomes if each.timing))
-    basis = " ".join([f"on {devices}." if devices else "on nothing.", *notes]).removesuffix(".")
+    basis = " ".join([f"on {devices}." if devices else "for neither.", *notes]).removesuffix(".")
     times = [each.timing.median_ms if each.timing else None for each in outcomes]
     is_reliable = not any(each.doubt for each in outcomes)
     return [Figure("median_ms", times, "measured", basis, is_comparable=is_reliable)]

@@ -1,7 +1,8 @@
 """Which of one program's distinct kernels do the work of which of another's."""
 
 import math
-from collections.abc import Hashable, Sequence, Set
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +14,11 @@ from fusescope.timing.profiler.tables import _distinct
 LEAST_LIKENESS = 0.25
 LEAST_CONTAINED = 0.5
 
+Share = dict[int, list[int]]
+"""Positions in the plan, by that of their distinct kernel."""
+Place = tuple[int, int]
+"""A side, and a position in its plan."""
+
 
 @dataclass(frozen=True, eq=False)
 class Distinct:
@@ -22,7 +28,6 @@ class Distinct:
     positions: Sequence[int]
     title: str
     module: str
-    nodes: Set[str]  # those that compute
     traits: Set[Hashable]  # what it does, in terms that hold for any program
 
     @property
@@ -31,10 +36,13 @@ class Distinct:
 
 
 class Pair(NamedTuple):
-    """Positions among each side's distinct kernels. The first two are the most alike."""
+    """Launches of both programs that do the same work. The first kernels are the most alike."""
 
-    a: list[int]
-    b: list[int]
+    a: Share
+    b: Share
+
+
+Kernels = Sequence[Sequence[Distinct]]
 
 
 def distinct_kernels(build: Build) -> list[Distinct]:
@@ -51,39 +59,108 @@ def distinct_kernels(build: Build) -> list[Distinct]:
             (access == "read", math.prod(plan.buffers[name].shape))
             for name, access in first.accesses.items()
         }
-        nodes = {name for each in launches for name in each.nodes if graph[name].computes}
         places = [positions[each] for each in launches]
-        kernels.append(Distinct(launches, places, title_of(graph, first), module, nodes, traits))
+        kernels.append(Distinct(launches, places, title_of(graph, first), module, traits))
     return kernels
 
 
-def are_related(a: Build, b: Build) -> bool:
-    """Whether a node's name means the same in both, as under other options or another target."""
-    first, second = ([(x.name, x.op) for x in each.capture.graph.nodes] for each in (a, b))
-    return first == second
+def pairs_of(builds: Sequence[Build], kernels: Kernels) -> list[Pair]:
+    """Each launch is in one pair, so the pairs' figures add up to the programs'."""
+    first, second = ([(x.name, x.op) for x in each.capture.graph.nodes] for each in builds)
+    pairs = _by_ops(builds, kernels) if first == second else _by_likeness(kernels)
+    counts = [len(each.plan.launches) for each in builds]
+
+    def start(pair: Pair) -> float:
+        return min(min(x) / n for own, n in zip(pair, counts, strict=True) for x in own.values())
+
+    return sorted((_most_alike_first(pair, kernels) for pair in pairs), key=start)
 
 
-def pairs_of(a: Sequence[Distinct], b: Sequence[Distinct], related: bool) -> list[Pair]:
-    """Each kernel is in one pair, so the pairs' figures add up to the programs'.
+def _by_ops(builds: Sequence[Build], kernels: Kernels) -> list[Pair]:
+    """One graph under two sets of options: a launch goes with the one that has most of its ops.
 
-    The most alike are paired first. One that is left joins the kernel that has most of its work,
-    as the parts of a fused kernel do, or else stands alone.
+    The groups that this makes are then joined where they have the same kernels, as layers do.
     """
+    groups = {
+        (side, k): [(side, k)]
+        for side, build in enumerate(builds)
+        for k in range(len(build.plan.launches))
+    }
 
-    def likeness(x: Distinct, y: Distinct) -> float:
-        own = _overlap(x.traits, y.traits) + (x.digest is not None and x.digest == y.digest)
-        if related:  # a pass may have replaced all of a kernel's nodes
-            shared = _overlap(x.nodes, y.nodes)
-            return 2 + shared + own / 4 if shared else own / 2
-        return own + (len(x.launches) == len(y.launches)) / 100
+    def join(x: Place, y: Place) -> None:
+        if (own := groups[x]) is not (other := groups[y]):
+            other += own
+            groups.update(dict.fromkeys(own, other))
 
-    def contained(x: Distinct, y: Distinct) -> float:
-        if related and (shared := len(x.nodes & y.nodes)):
-            return 1 + shared / len(x.nodes)
-        return len(x.traits & y.traits) / max(len(x.traits), 1)
+    ops = list(map(_ops_of_launches, builds))
+    for side, build in enumerate(builds):
+        homes = defaultdict(list)
+        for k, own in enumerate(ops[1 - side]):
+            for op in own:
+                homes[op].append(k)
+        strays = []
+        for k, own in enumerate(ops[side]):
+            if shared := Counter(home for op in own for home in homes[op]):
+                ranks = ((n, -len(ops[1 - side][home]), -home) for home, n in shared.items())
+                join((side, k), (1 - side, -max(ranks)[2]))
+            else:
+                strays.append(k)
+        for k, companion in _companions(build, strays):
+            join((side, k), (side, companion))
 
+    owners = [{k: n for n, each in enumerate(own) for k in each.positions} for own in kernels]
+    pairs: dict[Hashable, Pair] = {}
+    for group in {id(each): each for each in groups.values()}.values():
+        pair = pairs.setdefault(frozenset((s, owners[s][k]) for s, k in group), Pair({}, {}))
+        for side, k in sorted(group):
+            pair[side].setdefault(owners[side][k], []).append(k)
+    return list(pairs.values())
+
+
+def _ops_of_launches(build: Build) -> list[set[str]]:
+    """By names in the captured graph. A node that a pass made stands for the op that it is of."""
+    captured, graph = build.capture.graph, build.compilation.graph
+    last = {node.origin.call: node.name for node in captured.nodes}
+    found = []
+    for launch in build.plan.launches:
+        nodes = [graph[name] for name in launch.nodes]
+        found.append(
+            {
+                node.name
+                if node.name in captured.by_name
+                else last.get(node.origin.call, node.name)
+                for node in [each for each in nodes if each.computes] or nodes
+            }
+        )
+    return found
+
+
+def _companions(build: Build, strays: Sequence[int]) -> Iterable[tuple[int, int]]:
+    """For launches whose ops a pass rewrote in the other program. A matmul may have been joined
+    with one of the same input, and any other op goes with the first launch to read its result."""
+    launches, alone = build.plan.launches, set(strays)
+    readers = defaultdict(list)
+    for k, launch in enumerate(launches):
+        for name in (name for name, access in launch.accesses.items() if access != "write"):
+            readers[name].append(k)
+    for k in strays:
+        launch, siblings, followers = launches[k], list[int](), list[int]()
+        for name, access in launch.accesses.items():
+            if access != "read":
+                followers += [j for j in readers[name] if j > k]
+            elif launch.kind in ("matmul", "library"):
+                alike = (j for j in readers[name] if launches[j].kind == launch.kind)
+                siblings += [j for j in alike if j not in alone]
+        if siblings or followers:
+            yield k, min(siblings or followers)
+
+
+def _by_likeness(kernels: Kernels) -> list[Pair]:
+    """The most alike are paired first. One that is left joins the kernel that has most of its
+    work, as the parts of a fused kernel do, or else stands alone."""
+    a, b = kernels
     ranked = sorted(
-        (-likeness(x, y), abs(i / len(a) - j / len(b)), i, j)
+        (-_likeness(x, y), abs(i / len(a) - j / len(b)), i, j)
         for i, x in enumerate(a)
         for j, y in enumerate(b)
     )
@@ -92,27 +169,35 @@ def pairs_of(a: Sequence[Distinct], b: Sequence[Distinct], related: bool) -> lis
     homes: tuple[dict[int, Pair], dict[int, Pair]] = {}, {}
     for score, _, i, j in ranked:
         if i not in homes[0] and j not in homes[1] and (is_whole or -score >= LEAST_LIKENESS):
-            # A part of a kernel that is paired already belongs there, not with a stranger.
-            if related and -score < 2 and _has_a_home(a[i], b) | _has_a_home(b[j], a):
-                continue
-            pairs.append(Pair([i], [j]))
+            pairs.append(Pair({i: [*a[i].positions]}, {j: [*b[j].positions]}))
             homes[0][i] = homes[1][j] = pairs[-1]
     for side, (own, other) in enumerate([(a, b), (b, a)]):
-        for k, kernel in enumerate(own):
-            if k in homes[side]:
-                continue
-            shares = {j: contained(kernel, other[j]) for j in homes[1 - side]}
+        for k in sorted(set(range(len(own))) - homes[side].keys()):
+            traits = own[k].traits
+            shares = {j: len(traits & other[j].traits) for j in homes[1 - side]}
             best = max(shares, key=shares.__getitem__, default=None)
-            if best is not None and (is_whole or shares[best] >= LEAST_CONTAINED):
-                homes[1 - side][best][side].append(k)
+            if best is not None and (is_whole or shares[best] >= LEAST_CONTAINED * len(traits)):
+                home = homes[1 - side][best]
             else:
-                pairs.append(Pair([], [k]) if side else Pair([k], []))
-    return sorted(pairs, key=lambda pair: pair.a[0] / len(a) if pair.a else pair.b[0] / len(b))
+                pairs.append(home := Pair({}, {}))
+            home[side][k] = [*own[k].positions]
+    return pairs
 
 
-def _has_a_home(kernel: Distinct, others: Sequence[Distinct]) -> bool:
-    return any(not kernel.nodes.isdisjoint(each.nodes) for each in others)
+def _likeness(x: Distinct, y: Distinct) -> float:
+    shared = len(x.traits & y.traits) / max(len(x.traits | y.traits), 1)
+    is_same = x.digest is not None and x.digest == y.digest
+    return shared + is_same + (len(x.launches) == len(y.launches)) / 100
 
 
-def _overlap(x: Set[Hashable], y: Set[Hashable]) -> float:
-    return len(x & y) / max(len(x | y), 1)
+def _most_alike_first(pair: Pair, kernels: Kernels) -> Pair:
+    """A matmul is more telling than the small ops around it."""
+
+    def rank(choice: tuple[int, int]) -> tuple[bool, float]:
+        x, y = kernels[0][choice[0]], kernels[1][choice[1]]
+        return ("op", "matmul") in x.traits & y.traits, _likeness(x, y)
+
+    if not pair.a or not pair.b:
+        return pair
+    i, j = max(((i, j) for i in pair.a for j in pair.b), key=rank)
+    return Pair({i: pair.a[i]} | pair.a, {j: pair.b[j]} | pair.b)

@@ -13,7 +13,7 @@ from fusescope.verify.agreement import Agreement, without_running
 from fusescope.views import code, figures, wording
 from fusescope.views.alignment import alignment
 from fusescope.views.figures import Figure, Work
-from fusescope.views.pairing import Distinct, Pair, are_related, distinct_kernels, pairs_of
+from fusescope.views.pairing import Distinct, Pair, Share, distinct_kernels, pairs_of
 from fusescope.views.profiles import SLICE_SECONDS, Profiles
 
 MOST_NAMED = 3
@@ -24,8 +24,8 @@ class Side:
 
     def __init__(self, label: str, profiles: Profiles) -> None:
         self.label, self.build, self._profiles = label, profiles.build, profiles
-        self._found: dict[int, list[LaunchProfile]] = {}
-        self._resources: dict[int, dict[str, int]] = {}
+        self._found: dict[int, dict[int, LaunchProfile]] = {}  # by kernel, and then by launch
+        self._registers: dict[int, int] = {}
 
     @cached_property
     def kernels(self) -> list[Distinct]:
@@ -39,27 +39,31 @@ class Side:
     def profile(self, index: int) -> None:
         kernel, target = self.kernels[index], self.build.plan.target
         if target.is_gpu and index not in self._found:
-            profiles = [self._profiles.of(k) for k in kernel.positions]
-            if profiles[0].basis == "counted":
-                found = machine.inspect(kernel.launches[0], target)
-                self._resources[index] = {"registers": found.registers}
+            profiles = {k: self._profiles.of(k) for k in kernel.positions}
+            if profiles[kernel.positions[0]].basis == "counted":
+                self._registers[index] = machine.inspect(kernel.launches[0], target).registers
             self._found[index] = profiles
 
-    def work(self, kernels: Sequence[int]) -> Work:
-        target, found = self.build.plan.target, dict(self._found)
-        is_profiled = target.is_gpu and all(k in found for k in kernels)
+    @property
+    def whole(self) -> Share:
+        return {k: [*kernel.positions] for k, kernel in enumerate(self.kernels)}
+
+    def work(self, share: Share) -> Work:
+        plan, found = self.build.plan, dict(self._found)
+        is_profiled = plan.target.is_gpu and share.keys() <= found.keys()
         return Work(
-            wording.name_of(target) if target.is_gpu else None,
-            [each for k in kernels for each in self.kernels[k].launches],
-            [each for k in kernels for each in found[k]] if is_profiled else None,
+            wording.name_of(plan.target) if plan.target.is_gpu else None,
+            [plan.launches[k] for positions in share.values() for k in positions],
+            [found[n][k] for n, own in share.items() for k in own] if is_profiled else None,
         )
 
     def findings(self, index: int) -> dict[str, Any] | None:
         """What the profiler says of a kernel's first launch."""
         if index not in self._found:
             return None
-        profile = self._found[index][0]
-        return self._resources.get(index, {}) | {
+        profile = self._found[index][self.kernels[index].positions[0]]
+        return {
+            "registers": self._registers.get(index),
             "ms": profile.estimated_ms,
             "basis": profile.basis,
             "limiter": profile.limiter,
@@ -123,8 +127,7 @@ class Versus:
 
     @cached_property
     def pairs(self) -> list[Pair]:
-        a, b = self.sides
-        return pairs_of(a.kernels, b.kernels, are_related(*self.builds))
+        return pairs_of(self.builds, [side.kernels for side in self.sides])
 
     @cached_property
     def settled(self) -> Agreement | None:
@@ -144,17 +147,21 @@ class Versus:
                     if time.monotonic() > end:
                         return
 
-    def figures(self, pair: Pair | None = None) -> list[Figure]:
-        """Those that need no run, of a pair or of the programs."""
-        chosen = pair or [range(len(side.kernels)) for side in self.sides]
-        works = [side.work(each) for side, each in zip(self.sides, chosen, strict=True)]
+    def _works(self, pair: Pair) -> list[Work]:
+        return [side.work(share) for side, share in zip(self.sides, pair, strict=True)]
+
+    def figures(self) -> list[Figure]:
+        """Those of the programs that need no run."""
+        chosen = Pair(*(side.whole for side in self.sides))
+        works = self._works(chosen)
         launches, *rest = figures.from_code(works)
         distinct = Figure("kernels", list(map(len, chosen)), "counted", launches.basis)
-        return [launches, distinct, *rest, *figures.from_profiles(works)]
+        return [launches, distinct, *rest, figures.estimate(works), *figures.counters(works)]
 
     def _figures(self) -> dict[str, Any]:
         def brief(pair: Pair) -> dict[str, Any]:
-            wanted = (each for each in self.figures(pair) if each.name in ("bytes", "estimated_ms"))
+            works = self._works(pair)
+            wanted = figures.from_code(works)[1], figures.estimate(works)
             return {each.name: each.view() for each in wanted}
 
         return {
@@ -183,7 +190,7 @@ class Versus:
         ]
         return {
             "sides": sides,
-            "pairs": self.pairs,
+            "pairs": [[[*share.items()] for share in pair] for pair in self.pairs],
             "figures": self._figures(),
             "settled": None if self.settled is None else agreement_view(self.settled),
         }
@@ -218,7 +225,7 @@ def _about(kernel: Distinct) -> dict[str, Any]:
         "module": kernel.module,
         "kind": "edited" if launch.edited else wording.kind_of(launch),
         "digest": kernel.digest,
-        "positions": kernel.positions,
+        "launches": len(kernel.launches),
         "grid": launch.grid,
         "block": launch.block,
     }

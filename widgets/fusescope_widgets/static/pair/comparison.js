@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { noticeBar } from "../header.js";
 import { Session } from "../session.js";
 import { waitingNotice } from "../status.js";
-import { PairSheet, savePairButton } from "./sheet.js";
+import { PairSheet } from "./sheet.js";
 
 class PairSession extends Session {
   load() {
@@ -19,13 +19,11 @@ export class ComparisonView {
     this.session = session;
     this.sheet = new PairSheet(session);
     this.bars = [noticeBar(session), waitingNotice(session)];
-    this.save = savePairButton(session);
     this.stopped = h(
       ".fs-notice.fs-status",
       { role: "status" },
       "The notebook's kernel has stopped or restarted. Run the cell again to go on comparing.",
     );
-    this.sheet.top.append(this.save);
     // The notebook would take Enter and the arrows as its own commands. It still saves.
     const onkeydown = (event) => {
       if (event.key !== "s" || !(event.ctrlKey || event.metaKey)) event.stopPropagation();
@@ -49,7 +47,6 @@ export class ComparisonView {
     const { session } = this;
     if (session.live && !session.connection.live) session.stop();
     this.stopped.hidden = !session.connection.stopped;
-    this.save.hidden = !session.live;
     for (const part of [...this.bars, this.sheet]) part.refresh();
     this.element.setAttribute("aria-busy", session.waiting > 0);
   }

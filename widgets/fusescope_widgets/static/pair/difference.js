@@ -8,6 +8,9 @@ import { sideBadge } from "./figures.js";
 const CONTEXT_LINES = 3;
 const SHORTEST_SAME_FOLD = 6;
 
+// A line that differs only in names is not counted.
+export const isChanged = (row) => row[2] === "code";
+
 // `advice` has each side's, and stands under its line.
 export function codeDifference(codes, alignment, advice) {
   const line = (side, number, spans) => {
@@ -32,39 +35,49 @@ export function codeDifference(codes, alignment, advice) {
     return h(".fs-code.fs-apart", {}, codes.map(column));
   }
 
-  const draw = ([a, b, isSame, ...spans]) =>
+  const draw = ([a, b, change, ...spans]) =>
     h(
       ".fs-twin",
-      { "data-same": isSame },
+      { "data-change": change },
       [a, b].map((number, side) => (number ? line(side, number, spans[side]) : h(".fs-absent"))),
     );
+  // Adjacent changes form a hunk. Where it is narrow, all its lines of A come before those of B.
+  const drawAll = (rows) =>
+    runsOf(rows, isChanged).map((run) => h(run.key ? ".fs-hunk" : "div", {}, run.rows.map(draw)));
   const fold = (title, rows, open = false) => {
-    const changed = rows.filter((row) => !row[2]).length;
+    const changed = rows.filter(isChanged).length;
     const about = counted(rows.length, "line") + (changed ? `, ${whole(changed)} changed` : "");
     const summary = h("summary", {}, title, h("span", {}, about));
-    return h("details.fs-fold", { open }, summary, rows.map(draw));
+    return h("details.fs-fold", { open }, summary, drawAll(rows));
   };
   const { helpers, body } = alignment;
   const isAdvised = (row) => advice.some((own, side) => own.some(({ line }) => line === row[side]));
-  const hasChanges = body.some((row) => !row[2]);
+  const hasChanges = body.some(isChanged);
   const isNear = (k) =>
     body
       .slice(Math.max(0, k - CONTEXT_LINES), k + CONTEXT_LINES + 1)
-      .some((row) => !row[2] || isAdvised(row));
-  const runs = [];
-  body.forEach((row, k) => {
-    const shown = !hasChanges || isNear(k);
-    if (runs.at(-1)?.shown !== shown) runs.push({ shown, rows: [] });
-    runs.at(-1).rows.push(row);
-  });
+      .some((row) => isChanged(row) || isAdvised(row));
+  const titleOf = (rows) =>
+    rows.some((row) => row[2] === "names") ? "The same but for names" : "The same";
+  const runs = runsOf(body, (_, k) => !hasChanges || isNear(k));
   return h(
     ".fs-code.fs-aligned",
     {},
-    helpers.length > 0 && fold("Helpers", helpers, !hasChanges && helpers.some((row) => !row[2])),
-    runs.map(({ shown, rows }) =>
-      shown || rows.length < SHORTEST_SAME_FOLD ? rows.map(draw) : fold("The same", rows),
+    helpers.length > 0 && fold("Helpers", helpers, !hasChanges && helpers.some(isChanged)),
+    runs.map(({ key: shown, rows }) =>
+      shown || rows.length < SHORTEST_SAME_FOLD ? drawAll(rows) : fold(titleOf(rows), rows),
     ),
   );
+}
+
+function runsOf(rows, keyOf) {
+  const runs = [];
+  rows.forEach((row, k) => {
+    const key = keyOf(row, k);
+    if (runs.at(-1)?.key !== key) runs.push({ key, rows: [] });
+    runs.at(-1).rows.push(row);
+  });
+  return runs;
 }
 
 // The line is highlighted already, so a span may cross several text nodes.

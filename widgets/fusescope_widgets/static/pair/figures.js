@@ -1,7 +1,7 @@
 // The figures of both programs as tables, under headings that say what kind each figure is.
 
 import { h, table } from "../dom.js";
-import { amount, cell, duration, size, times, whole } from "../format.js";
+import { amount, cell, duration, size, whole } from "../format.js";
 
 // A label, a format, and whether more is better. Null is neither.
 const PAIR_FIGURES = {
@@ -13,7 +13,9 @@ const PAIR_FIGURES = {
   bytes: ["Bytes moved", size],
   flops: ["Flops", amount],
   dram_bytes: ["DRAM bytes", size],
+  load_requests: ["Load requests", amount],
   load_sectors: ["Load sectors", amount],
+  store_requests: ["Store requests", amount],
   store_sectors: ["Store sectors", amount],
   ideal_sectors: ["Ideal sectors", amount, null],
   shared_wavefronts: ["Shared wavefronts", amount],
@@ -21,7 +23,8 @@ const PAIR_FIGURES = {
   instructions: ["Instructions", amount],
   active_lanes: ["Active lanes", cell, true],
 };
-const NEAR_ONE = 0.01;
+// A ratio so near to 1 gets no colour. Times are less certain than counts.
+const NEAR_ONE = { counted: 0.01, estimated: 0.05, measured: 0.05 };
 
 export const sideBadge = (side) => h("span.fs-side", { "data-side": side }, "AB"[side]);
 
@@ -44,11 +47,11 @@ export function figureRatio({ name, kind, ratio, values, is_comparable }) {
   if (ratio == null) return null;
   if (values[0] === values[1]) return h("span.fs-note", {}, "same");
   const [, , moreIsBetter = false] = PAIR_FIGURES[name];
-  const isPlain = moreIsBetter === null || Math.abs(ratio - 1) < NEAR_ONE;
+  const isPlain = moreIsBetter === null || Math.abs(ratio - 1) < NEAR_ONE[kind];
   const verdict = ratio > 1 === moreIsBetter ? "fs-better" : "fs-worse";
-  const text = ratio < 0.1 ? times(Number(ratio.toPrecision(2))) : null;
-  const usual = ratio < 10 ? `${ratio.toFixed(2)}×` : times(ratio);
-  return h(isPlain ? "span.fs-note" : `b.${verdict}`, {}, text ?? usual);
+  const small = ratio < 1e-3 && ratio > 0 ? ratio.toExponential(0) : Number(ratio.toPrecision(2));
+  const text = ratio < 0.1 ? small : ratio < 10 ? ratio.toFixed(2) : amount(ratio);
+  return h(isPlain ? "span.fs-note" : `b.${verdict}`, {}, `${text}×`);
 }
 
 // A's bar over B's. Figures that cannot be compared get none.
@@ -62,7 +65,7 @@ export function figureBars(figure, most = Math.max(...figure.values)) {
 // `missing` takes a figure and a side.
 export function figureTable(title, figures, missing) {
   const row = (figure) => [
-    PAIR_FIGURES[figure.name][0],
+    figure.label ?? PAIR_FIGURES[figure.name][0],
     ...[0, 1].map((side) => figureValue(figure, side, () => missing(figure, side))),
     [figureRatio(figure)],
   ];
@@ -71,7 +74,7 @@ export function figureTable(title, figures, missing) {
   figures.forEach((figure, k) => {
     const own = element.tBodies[0].rows[k];
     own.dataset.figure = figure.name;
-    if (figure.values.every((value) => typeof value === "number"))
+    if (figure.ratio != null && figure.ratio !== 1)
       own.cells[3].append(figureBars(figure) ?? "");
   });
   for (const side of [0, 1]) element.tHead.rows[0].cells[side + 1].replaceChildren(sideBadge(side));
@@ -79,7 +82,6 @@ export function figureTable(title, figures, missing) {
   return element;
 }
 
-// Those of these names, in the order of the table above.
 export const figuresNamed = (figures, names) =>
   names.flatMap((name) => figures.filter((figure) => figure.name === name));
 

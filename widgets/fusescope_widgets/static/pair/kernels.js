@@ -3,11 +3,12 @@
 import { button, h, placeholder, region, select } from "../dom.js";
 import { boundBy, estimated } from "../estimate.js";
 import { counted, geometry, percent, whole } from "../format.js";
-import { codeDifference } from "./difference.js";
+import { codeDifference, isChanged } from "./difference.js";
 import { figureBars, figureRatio, figureValue, sideBadge } from "./figures.js";
 
 const PAIRS_AT_FIRST = 6;
 const MOST_TITLES = 4;
+const LEAST_CODE_HEIGHT = 140;
 
 export class PairedKernels {
   #outline = null;
@@ -40,7 +41,7 @@ export class PairedKernels {
     this.detail.hidden = !outline.pairs.length;
     if (this.detail.hidden) return;
 
-    const indices = outline.pairs[this.#chosen].map((own, side) => own[this.#within[side]]);
+    const indices = outline.pairs[this.#chosen].map((own, side) => own[this.#within[side]]?.[0]);
     const codes = indices.map((k, side) => (k == null ? null : session.view(`pair_code/${side}/${k}`)));
     const alignment = codes.includes(null) ? null : session.view(`pair_alignment/${indices.join("/")}`);
     const findings = indices.map((k, side) => figures.kernels[side][k]);
@@ -63,19 +64,28 @@ export class PairedKernels {
     const { kernel } = this.session;
     if (!this.session.program || kernel === this.#followed) return;
     this.#followed = kernel;
-    const { sides, pairs } = this.#outline;
-    const index = sides[1].kernels.findIndex((each) => each.positions.includes(kernel));
-    if (index < 0) return;
-    this.#chosen = pairs.findIndex(([, b]) => b.includes(index));
-    this.#within = [0, pairs[this.#chosen][1].indexOf(index)];
+    const { pairs } = this.#outline;
+    const hasIt = ([, positions]) => positions.includes(kernel);
+    const chosen = pairs.findIndex(([, b]) => b.some(hasIt));
+    if (chosen >= 0) [this.#chosen, this.#within] = [chosen, [0, pairs[chosen][1].findIndex(hasIt)]];
   }
 
   #choose(chosen, within) {
     [this.#chosen, this.#within] = [chosen, within];
-    const { sides, pairs } = this.#outline;
-    const own = sides[1].kernels[pairs[chosen][1][within[1]]];
-    this.#followed = own?.positions[0] ?? this.session.kernel;
+    const [, positions] = this.#outline.pairs[chosen][1][within[1]] ?? [];
+    this.#followed = positions?.[0] ?? this.session.kernel;
     this.session.set({ kernel: this.#followed, step: null });
+  }
+
+  // Where the figures fill the view, the pair's code would change unseen.
+  #open(chosen) {
+    this.#choose(chosen, [0, 0]);
+    const scroller = this.element.closest(".fs-scroll");
+    const port = scroller.getBoundingClientRect();
+    if (this.code.getBoundingClientRect().top < port.bottom - LEAST_CODE_HEIGHT) return;
+    const row = this.list.querySelector('[aria-pressed="true"]').getBoundingClientRect();
+    const hidden = this.code.getBoundingClientRect().top - port.bottom + 2 * LEAST_CODE_HEIGHT;
+    scroller.scrollBy({ top: Math.min(hidden, row.top - port.top) });
   }
 
   #list(figures, name, order) {
@@ -84,10 +94,10 @@ export class PairedKernels {
     const most = Math.max(...figures.pairs.flatMap((each) => each[name].values));
     const row = (k) => {
       const figure = figures.pairs[k][name];
-      const half = (indices, side) => {
-        const kernels = indices.map((index) => sides[side].kernels[index]);
+      const half = (share, side) => {
+        const kernels = share.map(([index]) => sides[side].kernels[index]);
         if (!kernels.length) return h("span.fs-half.fs-note", {}, sideBadge(side), "no such kernel");
-        const launches = kernels.reduce((sum, each) => sum + each.positions.length, 0);
+        const launches = share.flatMap(([, positions]) => positions).length;
         const titles = [...new Set(kernels.map((each) => each.title))];
         const more = titles.length > MOST_TITLES ? ", …" : "";
         const about = kernels.map((each) => `${each.name}: ${each.title} ${each.module}`);
@@ -99,7 +109,7 @@ export class PairedKernels {
             "span.fs-grow",
             {},
             titles.slice(0, MOST_TITLES).join(", ") + more,
-            h("span.fs-note", {}, ` ${lastModules(kernels[0].module)}`),
+            kernels.length === 1 && h("code.fs-note", {}, lastModules(kernels[0].module)),
           ),
           h("span.fs-note", { title: "Launches" }, launches > 1 && `×${whole(launches)}`),
           h("span.fs-cost", {}, figureValue(figure, side)),
@@ -107,7 +117,7 @@ export class PairedKernels {
       };
       const hasBoth = pairs[k].every((own) => own.length);
       const change = h("span.fs-change", {}, hasBoth && figureRatio(figure), figureBars(figure, most));
-      return button([pairs[k].map(half), change], () => this.#choose(k, [0, 0]), {
+      return button([pairs[k].map(half), change], () => this.#open(k), {
         "data-id": `pair ${k}`,
         "aria-pressed": String(k === this.#chosen),
       });
@@ -139,8 +149,8 @@ export class PairedKernels {
     const { sides, pairs } = this.#outline;
     const { kernels } = sides[side];
     if (index == null) return null;
-    const { name, title, kind, digest, grid, block, positions } = kernels[index];
-    const choices = pairs[this.#chosen][side].map((k, n) => [
+    const { name, title, kind, digest, grid, block, launches } = kernels[index];
+    const choices = pairs[this.#chosen][side].map(([k], n) => [
       n,
       `${kernels[k].title} (${kernels[k].name})`,
     ]);
@@ -167,7 +177,7 @@ export class PairedKernels {
       ),
       h("p.fs-note", {}, facts.filter(Boolean).join(", ")),
       found &&
-        h("p", {}, estimated(found), positions.length > 1 && " a launch", `, bound by ${boundBy(found)}`),
+        h("p", {}, estimated(found), launches > 1 && " a launch", `, bound by ${boundBy(found)}`),
       found?.note && h("p.fs-note", {}, found.note),
     );
   }
@@ -177,10 +187,12 @@ export class PairedKernels {
     if (!a || !b) return `No kernel of ${a ? "B" : "A"} does this work.`;
     if (!alignment || alignment.error) return null;
     if (!alignment.body) return "The two have too little in common to mark their differences.";
-    const changed = [...alignment.helpers, ...alignment.body].filter((row) => !row[2]).length;
-    if (!changed) return "The code is the same.";
-    if (a.digest === b.digest) return "The code is the same, apart from names and comments.";
-    return `${counted(changed, "line")} ${changed === 1 ? "differs" : "differ"}.`;
+    const rows = [...alignment.helpers, ...alignment.body];
+    const changed = rows.filter(isChanged).length;
+    const hasRenames = rows.some((row) => row[2] === "names");
+    if (!changed) return `The code is the same${hasRenames ? ", apart from names" : ""}.`;
+    const names = hasRenames ? " A dotted name is only another name for the same thing." : "";
+    return `${counted(changed, "line")} ${changed === 1 ? "differs" : "differ"}.${names}`;
   }
 }
 

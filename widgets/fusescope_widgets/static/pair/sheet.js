@@ -17,10 +17,11 @@ export class PairSheet {
   constructor(session) {
     this.session = session;
     this.names = region(".fs-pair-names");
-    this.top = h(".fs-pair-top", {}, this.names);
     this.verdict = region(".fs-grow", { role: "status" });
     this.agree = jobControl(session, "agreement", "Compare the results");
+    this.save = savePairButton(session);
     this.time = jobControl(session, "time_both", "Time both");
+    this.top = h(".fs-pair-top", {}, this.names, h(".fs-group", {}, this.time, this.save));
     this.agreement = h(".fs-agreement", {}, this.verdict, this.agree);
     [this.times, this.counts, this.counters] = [0, 1, 2].map(() => region("div"));
     this.kernels = new PairedKernels(session);
@@ -33,7 +34,7 @@ export class PairSheet {
       h(
         ".fs-pair-figures",
         {},
-        h("div", {}, this.times, this.time, this.counts),
+        h("div", {}, this.times, this.counts),
         this.counters,
       ),
       this.kernels.element,
@@ -58,7 +59,7 @@ export class PairSheet {
     this.names.show([outline], () => outline.sides.map(sideName));
     for (const control of [this.agree, this.time]) control.refresh();
     this.agree.hidden = !session.live || Boolean(result);
-    this.time.hidden = !session.live;
+    this.time.hidden = this.save.hidden = !session.live;
     this.agreement.dataset.verdict = result?.verdict ?? "none";
     this.verdict.show([outline, agreement?.status], () => this.#verdict(result, agreement));
 
@@ -67,11 +68,11 @@ export class PairSheet {
       if (kind === "measured") return "–";
       return isWaiting && outline.sides[side].for_gpu && name !== "flops" ? "…" : "–";
     };
-    const notes = (rows) => [...new Set(rows.map(basisOf))].join(" ");
     this.times.show([figures, profiled, agreement?.status, timing?.status], () => {
-      const measured = timing?.result?.figures ?? [{ ...NOT_RUN, name: "median_ms" }];
+      const [timed = { ...NOT_RUN, name: "median_ms" }] = timing?.result?.figures ?? [];
+      const measured = { ...timed, label: timing?.result?.on_cpu ? "Measured, CPU" : null };
       const errors = result?.where ? result.figures : [{ ...NOT_RUN, name: "max_error" }];
-      const rows = [...figuresNamed(figures.program, ["estimated_ms"]), ...measured, ...errors];
+      const rows = [...figuresNamed(figures.program, ["estimated_ms"]), measured, ...errors];
       const about = ({ name, kind, basis }) =>
         basis && (name === "max_error" ? `Errors are ${kind} ${basis}. ` : `${basisOf({ kind, basis })} `);
       return [
@@ -84,6 +85,7 @@ export class PairSheet {
     this.counts.show([outline], () => {
       const [launches, kernels, ...rest] = figures.program.slice(0, 4);
       const repeats = launches.values.some((count, side) => count !== kernels.values[side]);
+      if (!rest[1].values.some(Boolean)) rest.pop();
       const isUsual = !/hand-written|edited/.test(rest[0].basis);
       return [
         figureTable("Counted from the code", [launches, ...(repeats ? [kernels] : []), ...rest], missing),
@@ -96,8 +98,8 @@ export class PairSheet {
       const all = figuresNamed(figures.program, SIMULATED_FIGURES);
       const rows = all.filter(({ values }) => values.some(Boolean) || !values.includes(0));
       return [
-        figureTable("Counted in the simulator", rows, missing),
-        h("p.fs-note", {}, notes(all)),
+        figureTable("Profiler's counters", rows, missing),
+        h("p.fs-note", {}, basisOf(all[0])),
       ];
     });
     this.kernels.refresh(outline, figures);
@@ -123,7 +125,7 @@ function sideName({ label, target, traits }, side) {
   return h("div", {}, sideBadge(side), h("b", {}, label), h("span.fs-note", {}, about));
 }
 
-export function savePairButton(session) {
+function savePairButton(session) {
   const save = async () => {
     const answer = await session.ask("pair_page");
     if (!answer.error) download("comparison.html", answer.file);

@@ -1,7 +1,7 @@
 // The program beside another: its own unfused form, or a state that the user has pinned.
 
 import { button, h, region } from "../dom.js";
-import { PairSheet, savePairButton } from "../pair/sheet.js";
+import { PairSheet } from "../pair/sheet.js";
 import { UnfusedKernels } from "./unfused.js";
 
 export class CompareTab {
@@ -60,7 +60,6 @@ export class CompareTab {
         h(
           "span.fs-group",
           {},
-          showsPinned && pair && savePairButton(session),
           hasPin && button("Unpin", pin(false), { "data-id": "pin" }),
           (!hasPin || pair) && button("Pin this state", pin(true), { title, "data-id": "pin" }),
         ),
