@@ -1,5 +1,7 @@
 """Whether two programs' results agree, or why that cannot be known."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -76,6 +78,12 @@ def test_a_write_to_an_argument_is_a_result():
     found = agreed(on_cpu(in_place, before), on_cpu(lambda x: x + 1))
     assert found.ok is False and "Only A writes to it" in found.reason
     np.testing.assert_array_equal(before, ROWS)
+
+
+def test_results_whose_length_the_data_decides_may_round_differently():
+    model = Path(__file__).parents[1] / "frontends/paddle/corpus/legacy_ssd_head/model.pdmodel"
+    exact = fs.compile(model, target="cpu")
+    assert agreed(exact, exact.with_options(precision="fast")).verdict == "close"
 
 
 HUGE = fs.spec((10**6, 10**6))

@@ -74,8 +74,13 @@ class Run:
         if name not in self._positions or not among.any():
             return among
         own, shape = self._in_oracle(name), self.values[name].shape
-        mask = self._oracle.wrong({own: value.reshape(shape)}, {own: among.reshape(shape)})[own]
-        return mask.reshape(among.shape)
+        padded, asked = np.zeros(shape, value.dtype), np.zeros(shape, bool)
+        padded.reshape(-1)[: value.size], asked.reshape(-1)[: value.size] = (
+            value.ravel(),
+            among.ravel(),
+        )
+        mask = self._oracle.wrong({own: padded}, {own: asked})[own]
+        return mask.reshape(-1)[: value.size].reshape(among.shape)
 
     @property
     def has_loaded(self) -> bool:
@@ -161,8 +166,10 @@ def _cause(a: _Result, b: _Result, match: Match) -> str:
     if not (a.right and b.right and is_float(a.value.dtype) and is_float(b.value.dtype)):
         return ""
     if _formulas_differ(a, b):
-        return "They differ in float64 too, so their formulas do."
+        return "They differ in float64 too, so rounding is not the cause."
     letter, worse, right = ("B", b, b.right) if b.error > a.error else ("A", a, a.right)
+    if worse.error <= half_the_digits(worse.value.dtype) * largest(right[1]):
+        return ""
     if worse.error <= TIMES_ITS_OWN * largest_error(*right):
         return f"{letter} loses its precision in {worse.value.dtype.name}."
     return f"{letter} is far from its own float64 result, and its check() says more."
@@ -191,7 +198,6 @@ def _formulas_differ(a: _Result, b: _Result) -> bool:
 def _by_oracles(a: _Result, b: _Result, apart: Array) -> Array:
     """An element passes if rounding could lead one of the two programs to both values."""
     for judge in (a, b):
-        if judge.name not in judge.run.rows:
-            first, second = (judge.run.rejects(judge.name, x.value, apart) for x in (a, b))
-            apart = np.asarray(first | second)
+        first, second = (judge.run.rejects(judge.name, x.value, apart) for x in (a, b))
+        apart = np.asarray(first | second)
     return apart

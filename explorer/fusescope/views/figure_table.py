@@ -17,7 +17,7 @@ class FigureTable(pd.DataFrame):
         return self.to_string(float_format=_written, na_rep="")
 
     def _repr_html_(self) -> str:
-        return self.to_html(float_format=_written, na_rep="")
+        return self.to_html(float_format=_written, na_rep="", col_space=75)
 
 
 def figure_table(figures: Sequence[Figure]) -> FigureTable:

@@ -9,6 +9,7 @@ import { PairSheet } from "./sheet.js";
 class PairSession extends Session {
   load() {
     this.state = this.connection.state();
+    this.program = { kernels: [] }; // none is being explored
     this.views = new Map(Object.entries(this.state.views));
   }
 }

@@ -62,7 +62,7 @@ export class PairedKernels {
   // In the explorer, the kernel that is selected there is B's.
   #follow() {
     const { kernel } = this.session;
-    if (!this.session.program || kernel === this.#followed) return;
+    if (!this.session.launch || kernel === this.#followed) return;
     this.#followed = kernel;
     const { pairs } = this.#outline;
     const hasIt = ([, positions]) => positions.includes(kernel);
@@ -188,7 +188,7 @@ export class PairedKernels {
     if (!alignment || alignment.error) return null;
     if (!alignment.body) return "The two have too little in common to mark their differences.";
     const rows = [...alignment.helpers, ...alignment.body];
-    const changed = rows.filter(isChanged).length;
+    const changed = (alignment.body.some(isChanged) ? alignment.body : rows).filter(isChanged).length;
     const hasRenames = rows.some((row) => row[2] === "names");
     if (!changed) return `The code is the same${hasRenames ? ", apart from names" : ""}.`;
     const names = hasRenames ? " A dotted name is only another name for the same thing." : "";
