@@ -114,7 +114,7 @@ export class PairSheet {
       ];
     if (isRunning(job)) return "Running both programs on the same data…";
     const next = this.session.live
-      ? "That runs both programs on the same data."
+      ? "Comparing runs both on the same data."
       : "A saved page runs nothing.";
     return [h("strong", {}, "The results have not been compared. "), next];
   }
