@@ -12,7 +12,7 @@ from fusescope.frontends.tracing import trees
 from fusescope.ir.dtypes import Array
 from fusescope.ir.graph import Graph
 from fusescope.ir.resizing import at_sizes, refined
-from fusescope.ir.sizes import SizeGuard, evaluated, named
+from fusescope.ir.sizes import SizeGuard, evaluated, named, symbols_in
 
 STAND_IN = 2
 """Frameworks take short cuts for 0 and 1 that would become guards, so a trace tries this first."""
@@ -68,24 +68,25 @@ def capture_with_sizes(source: Source, call: Call, wanted: Axes | bool) -> Captu
     if not wanted or not (axes := axes_of(source, call, wanted)):
         return source.capture(call)
     sizes = sizes_in(source, call, axes) or {}
-    if min(sizes.values()) < STAND_IN:
+    tried = {name: max(size, STAND_IN) for name, size in sizes.items()}
+    while True:
         try:
-            stand_ins = {name: max(size, STAND_IN) for name, size in sizes.items()}
-            inner, symbols = _captured(source, call, axes, stand_ins)
-            if passes(inner.graph.guards, sizes):
-                least = {name: max(size, 1) for name, size in sizes.items()}
-                examples = least if passes(inner.graph.guards, least) else stand_ins
-                graph = refined(inner.graph, examples)
-                return SizedCapture(
-                    source, wanted, axes, symbols, inner, graph, sizes, source.signature(call)
-                )
-        except SizeNeededError:
-            raise
-        except Exception:  # the real sizes will tell whether the fault is the program's
-            pass
-    inner, symbols = _captured(source, call, axes, sizes)
-    empty = [SizeGuard(named(name, 0), "==", 0, "the example") for name in sizes if not sizes[name]]
-    graph = refined(replace(inner.graph, guards=(*empty, *inner.graph.guards)), sizes)
+            inner, symbols = _captured(source, call, axes, tried)
+        except Exception as error:  # the real sizes will tell whether the fault is the program's
+            if tried == sizes or isinstance(error, SizeNeededError):
+                raise
+            tried = sizes
+            continue
+        empty = [SizeGuard(named(x, 0), "==", 0, "the example") for x in tried if not tried[x]]
+        guards = (*empty, *inner.graph.guards)
+        failed = [(guard.left, guard.right) for guard in guards if not guard.holds(sizes)]
+        if not failed or tried == sizes:
+            break
+        # Only the sizes that those guards name give up their stand-ins.
+        real = {**tried, **{symbol.name: sizes[symbol.name] for symbol in symbols_in(failed)}}
+        tried = sizes if real == tried else real
+    least = {name: max(size, 1) for name, size in sizes.items()}
+    graph = refined(replace(inner.graph, guards=guards), least if passes(guards, least) else tried)
     return SizedCapture(source, wanted, axes, symbols, inner, graph, sizes, source.signature(call))
 
 
