@@ -16,8 +16,8 @@ from torch import Tensor, fx
 
 from fusescope.errors import LimitError, ShapeError, UnsupportedError
 from fusescope.frontends.torch import private
-from fusescope.frontends.torch.declared import OpenGraph
 from fusescope.frontends.torch.generator import is_random
+from fusescope.frontends.torch.open_graph import OpenGraph
 from fusescope.frontends.torch.settings import plain_ops
 from fusescope.frontends.torch.tensors import first_overlap
 from fusescope.program import Program, compile

@@ -61,11 +61,9 @@ class FunctionMode(TorchFunctionMode):
             values = self._known(args[0])
             with no_modes():
                 return func(values, *args[1:], **kwargs)
-        if trace.has_sizes:
-            args, kwargs = [*map(_decided, args)], {key: _decided(x) for key, x in kwargs.items()}
-            instead = WITH_SIZES.get(func)
-            if instead and (result := instead(*args, **kwargs)) is not NotImplemented:
-                return result
+        instead = WITH_SIZES.get(func) if trace.has_sizes else None
+        if instead and (result := instead(*args, **kwargs)) is not NotImplemented:
+            return result
         if func in READ_LISTS:
             args = [self._numbers(x) if isinstance(x, list | tuple) else x for x in args]
         if func in READ_SECOND and len(args) > 1 and type(args[1]) is Tracer:
@@ -80,8 +78,3 @@ class FunctionMode(TorchFunctionMode):
         if not any(isinstance(item, Tensor) for item in tree_leaves(items)):
             return items
         return tree_map_only(Tensor, self._known, items)
-
-
-def _decided(value: Any) -> Any:
-    """A flag such as `is_causal=length > 1` must be a bool."""
-    return bool(value) if type(value) is torch.SymBool else value

@@ -1,6 +1,6 @@
 """Every private API of PyTorch that fusescope uses. A version that lacks one is refused here."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from operator import attrgetter
@@ -155,6 +155,18 @@ def declared_name(size: Any) -> str:
         if name := names.get(source.name() if callable(source.name) else source.name):
             return str(name)
     return ""
+
+
+def computed(size: Any, known: Mapping[str, Any]) -> Any:
+    """One of Dynamo's sizes from fx's proxies for its symbols, else its own proxy, if any."""
+    with _required():
+        from torch.utils._sympy.interp import sympy_interp
+        from torch.utils._sympy.reference import PythonReferenceAnalysis
+    formula = size.node.expr
+    if not all(str(symbol) in known for symbol in formula.free_symbols):
+        return known.get(str(size))
+    values = {symbol: known[str(symbol)] for symbol in formula.free_symbols}
+    return sympy_interp(PythonReferenceAnalysis, values, formula)
 
 
 def boxed(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,8 +1,8 @@
 """Run-time sizes as PyTorch's `SymInt`, `SymFloat` and `SymBool`, whose nodes are made here.
 
-A comparison becomes a guard when it is decided. The exception is a question that PyTorch asks only
-to take a short cut, such as whether an axis has one element. That is answered as for large sizes,
-with no guard, because the long way is right for all.
+A comparison becomes a guard. The exception is a question that PyTorch asks only to take a short
+cut, such as whether an axis has one element. That is answered as for large sizes, with no guard,
+because the long way is right for all.
 """
 
 import math
@@ -18,13 +18,15 @@ import torch
 from fusescope.errors import SizeNeededError
 from fusescope.frontends.torch import private, strides
 from fusescope.frontends.tracing import trees
-from fusescope.ir.resizing import substituted
+from fusescope.ir.resizing import Substitution, substituted
 from fusescope.ir.sizes import Real, Size, at_most, is_dynamic, mapped
 from fusescope.ir.sizes.guards import OPPOSITES, TESTS, Relation
 from fusescope.ir.sizes.numbers import compared, proven, real
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 LARGE = 10**6
+LIBRARY = ("torch.", f"{__package__}.decompositions")
+MIRRORED: dict[Relation, Relation] = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}
 
 
 def lengths(sizes: Sequence[int]) -> list[Any]:
@@ -285,21 +287,17 @@ class Comparison(Condition):
         return Comparison(self.left, OPPOSITES[self.relation], self.right, self.is_short_cut)
 
     def decided(self, guess: bool | None = None, is_demanded: bool = False) -> bool:
+        """A size whose example is 1 may be meant to broadcast, so that one gets the truth."""
         if guess is not None or self.is_short_cut:
-            # A size whose example is 1 may be meant to broadcast, so it stays as it is.
-            grown = lambda x: x.example + LARGE * (x.example > 1)  # noqa: E731
-            when_large = TESTS[self.relation](*substituted((self.left, self.right), grown))
+            when_large = self._holds(lambda _: LARGE)
+            keeping_ones = self._holds(lambda x: LARGE if x.example > 1 else x.example)
             answer = when_large if guess is None else guess
-            is_small = any(x.example <= 1 for x in _symbols(self.left, self.right))
-            if answer == self.in_example():
-                if guess is not None or not is_small or self._holds_when_all_are_large() == answer:
-                    return answer
-            elif not is_demanded and not (is_small and when_large != answer):
+            if answer == self.in_example() or (keeping_ones == when_large and not is_demanded):
                 return answer
         return compared(self.left, self.relation, self.right)
 
-    def _holds_when_all_are_large(self) -> bool:
-        return TESTS[self.relation](*substituted((self.left, self.right), lambda _: LARGE))
+    def _holds(self, value_of: Substitution) -> bool:
+        return TESTS[self.relation](*substituted((self.left, self.right), value_of))
 
 
 @dataclass(frozen=True, eq=False)
@@ -328,10 +326,6 @@ def _joined(join: Callable[[Any], bool], a: Condition, b: Condition) -> Conditio
     return Joined(join, (a, b))
 
 
-def _symbols(*values: Any) -> list[Any]:
-    return [symbol for x in values if is_dynamic(x) for symbol in x.symbols()]
-
-
 def _compare(a: Number, relation: Relation, b: Number, caller: FrameType | None) -> Condition:
     x, y = (_whole_if_possible(each.value) for each in (a, b))
     if not is_dynamic(x, y):
@@ -339,7 +333,9 @@ def _compare(a: Number, relation: Relation, b: Number, caller: FrameType | None)
     for outcome, asked in (True, relation), (False, OPPOSITES[relation]):
         if _is_proven(x, asked, y):
             return Known(outcome)
-    return Comparison(x, relation, y, _is_short_cut(a, relation, b, caller))
+    if (asker := _asker(caller)) and not asker.startswith(LIBRARY):
+        return Known(compared(x, relation, y))  # so that the program has a real bool
+    return Comparison(x, relation, y, _is_short_cut(a, relation, b, asker))
 
 
 def _whole_if_possible(x: Any) -> Any:
@@ -359,25 +355,27 @@ def _is_never_negative(x: Any) -> bool:
     return at_most(0, x)
 
 
-def _is_short_cut(a: Number, relation: Relation, b: Number, caller: FrameType | None) -> bool:
-    """Whether it is PyTorch that asks if a length is 0 or 1. Its Python also asks about 1 to avoid
-    a division by zero, so there only 0 counts."""
-    if a.is_constant():
-        a, b, relation = b, a, relation.translate(str.maketrans("<>", "><"))  # type: ignore[assignment]
-    if not (a.is_length and type(b.value) is int):
-        return False
-    largest = b.value - (relation in ("<", ">="))
-    if largest > 1:
-        return False
+def _asker(caller: FrameType | None) -> str:
+    """The module that wrote a comparison. It is empty for PyTorch's C++."""
     if _module_of(caller) != private.SYM_NODE_MODULE:
-        return True  # it comes from C++
+        return ""
     while caller is not None and _module_of(caller) in (private.SYM_NODE_MODULE, "torch"):
         caller = caller.f_back
-    return largest < 1 and _module_of(caller).startswith(("torch.", f"{__package__}.decomp"))
+    return _module_of(caller)
+
+
+def _is_short_cut(a: Number, relation: Relation, b: Number, asker: str) -> bool:
+    """Whether it asks if a length is 0 or 1. PyTorch's Python also asks about 1 to avoid a
+    division by zero, so there only 0 counts."""
+    if a.is_constant():
+        a, b, relation = b, a, MIRRORED.get(relation, relation)
+    if not (a.is_length and type(b.value) is int):
+        return False
+    return bool(b.value - (relation in ("<", ">=")) <= (0 if asker else 1))
 
 
 def _module_of(frame: FrameType | None) -> str:
-    return str(frame.f_globals.get("__name__")) if frame else ""
+    return str(frame and frame.f_globals.get("__name__"))
 
 
 def _comparison(relation: Relation) -> Callable[[Number, Number], Condition]:

@@ -11,8 +11,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from fusescope.frontends.torch.private import tree_leaves
-from fusescope.frontends.torch.symbolic import SYMBOLIC
+from fusescope.frontends.torch.strides import dense
+from fusescope.frontends.torch.symbolic import SYMBOLIC, ours
 from fusescope.frontends.torch.tracer import unwrapped
+from fusescope.ir.sizes import is_dynamic, same
 
 
 def tensor(data: Any, dtype: Any = None, device: Any = None, **others: Any) -> Any:
@@ -36,6 +38,63 @@ def tensor(data: Any, dtype: Any = None, device: Any = None, **others: Any) -> A
 
 def new_tensor(like: Tensor, data: Any, dtype: Any = None, device: Any = None, **rest: Any) -> Any:
     return tensor(data, dtype or like.dtype, device or like.device, **rest)
+
+
+def _narrowed(x: Tensor, key: Any) -> tuple[Tensor, Any] | None:
+    """An index that is a size becomes 0, in a slice of one element."""
+    key = key if type(key) is tuple else (key,)
+    if torch.SymInt not in map(type, key):
+        return None
+    slices: list[Any] = []
+    for each in key:
+        if type(each) is torch.SymInt:
+            slices.append(slice(each, each + 1 if each >= 0 or each < -1 else None))
+        elif isinstance(each, Tensor) and each.dtype in (torch.bool, torch.uint8):
+            slices += [slice(None)] * each.ndim
+        elif each is not None and type(each) is not bool:
+            slices.append(each if each is Ellipsis else slice(None))
+    return x[tuple(slices)], tuple(0 if type(each) is torch.SymInt else each for each in key)
+
+
+def get_item(x: Tensor, key: Any) -> Any:
+    return found[0][found[1]] if (found := _narrowed(x, key)) else NotImplemented
+
+
+def set_item(x: Tensor, key: Any, value: Any) -> Any:
+    if isinstance(value, SYMBOLIC):
+        return set_item(x, key, x.new_full((), value))  # type: ignore[arg-type]
+    x, key = _narrowed(x, key) or (x, key)
+    x[key] = value
+
+
+def is_contiguous(x: Tensor, memory_format: Any = torch.contiguous_format) -> Any:
+    """The program's own question gets the true answer, which may be another for small sizes."""
+    answer = x.is_contiguous(memory_format=memory_format)
+    if answer or not is_dynamic(*(shape := ours(tuple(x.shape))), *(steps := ours(x.stride()))):
+        return answer
+    is_plain = memory_format == torch.contiguous_format
+    if not is_plain and x.ndim != (4 if memory_format == torch.channels_last else 5):
+        return False
+    wanted = dense(shape, range(x.ndim) if is_plain else [0, *range(2, x.ndim), 1])
+    axes = zip(shape, steps, wanted, strict=True)
+    return (is_plain and 0 in shape) or all(same(a, b) or n == 1 or a == b for n, a, b in axes)
+
+
+def linspace(start: Any, end: Any, steps: Any, dtype: Any = None, **placement: Any) -> Any:
+    if type(steps) is not torch.SymInt or "out" in placement:
+        return NotImplemented
+    wants_gradient = placement.pop("requires_grad", False)
+    places = torch.arange(steps, dtype=torch.float64, **placement)
+    step = (end - start) / places.new_full((), steps - 1).clamp(min=1)
+    from_end = end - (steps - 1 - places) * step
+    values = torch.where(places * 2 < steps, start + places * step, from_end)
+    return values.to(dtype or torch.get_default_dtype()).requires_grad_(wants_gradient)
+
+
+def attention(query: Tensor, *args: Any, scale: Any = None, **kwargs: Any) -> Any:
+    if not isinstance(scale, SYMBOLIC):
+        return NotImplemented
+    return functional.scaled_dot_product_attention(query * scale, *args, scale=1.0, **kwargs)
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
@@ -67,6 +126,11 @@ def _batch(a: Tensor, b: Tensor) -> Any:
 WITH_SIZES: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((torch.tensor, torch.as_tensor, torch.asarray), tensor),
     **dict.fromkeys((torch.take_along_dim, Tensor.take_along_dim), take_along_dim),
+    Tensor.__getitem__: get_item,
+    Tensor.__setitem__: set_item,
+    Tensor.is_contiguous: is_contiguous,
+    torch.linspace: linspace,
+    functional.scaled_dot_product_attention: attention,
     Tensor.new_tensor: new_tensor,
     functional.linear: linear,
     functional.max_pool1d: max_pool1d,

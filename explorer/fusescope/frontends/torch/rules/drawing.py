@@ -4,8 +4,9 @@ from typing import Any
 
 from fusescope.errors import ShapeError, UnsupportedError
 from fusescope.frontends.torch.rules.table import Op, Operand, lowers
-from fusescope.ir.dtypes import BOOL, is_float
+from fusescope.ir.dtypes import BOOL, INT64, is_float
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import is_dynamic
 
 
 def _require(holds: bool, expectation: str) -> None:
@@ -56,7 +57,8 @@ def exponential(op: Op, like: Node, rate: float) -> Node:
 
 def _integers(op: Op, low: int, high: int) -> Node:
     _require(low < high, "a range whose start is below its end")
-    fits = is_float(op.dtype) or all(op.value(x).attrs["value"] == x for x in (low, high - 1))
+    ends = [x for x in (low, high - 1) if not (is_dynamic(x) and op.dtype == INT64)]
+    fits = is_float(op.dtype) or all(op.value(int(x)).attrs["value"] == x for x in ends)
     _require(fits, f"a range that fits {op.dtype.name}")
     return op.draws().integers(op.shape, low, high)
 

@@ -26,11 +26,11 @@ def matmul(op: Op, a: Node, b: Node, out_dtype: Any = None) -> Node:
 @lowers("addmm", "addmv", "baddbmm")
 def add_matmul(op: Op, bias: Node, a: Node, b: Node, *more: Any, beta: Any, alpha: Any) -> Node:
     result = matmul(op, a, b, *more)
-    if alpha != 1:
+    if not same(alpha, 1):
         result = op.apply("mul", op.wide(result), alpha)
     if beta == 0:  # even a NaN in the bias is ignored
         return result
-    if beta == 1:
+    if same(beta, 1):
         return op.apply("add", result, bias)
     return op.apply("add", op.apply("mul", op.wide(bias), beta), result)
 
