@@ -2,19 +2,21 @@
 
 import math
 import operator
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusescope.errors import OptionError, ShapeError, UnsupportedError
+from fusescope.errors import OptionError, ShapeError, SizeNeededError, UnsupportedError
+from fusescope.extensions.constants import with_constants
+from fusescope.frontends.written import require_fixed
 from fusescope.ir.builder import Builder
 from fusescope.ir.calls import WrittenKernel, operands_then_results
 from fusescope.ir.dtypes import Array, DType, Shape, describe, is_float
 from fusescope.ir.graph import Node
 from fusescope.ir.ops import Elementwise, class_of
+from fusescope.ir.sizes import holds_sizes, whole
 
 Attributes = Mapping[str, Any]
 """Declared, each name maps to its default, or to a type where a call must give the value."""
@@ -66,6 +68,7 @@ def bind_attributes(name: str, declared: Attributes, given: Attributes) -> dict[
     for attribute, default in declared.items():
         kind = default if isinstance(default, type) else type(default)
         value = given.get(attribute, default)
+        require_fixed(f"The attribute {attribute} of {name}", value)
         if value is kind:
             raise OptionError(f"{name} needs the attribute {attribute} ({kind.__name__}).")
         if type(value) is np.ndarray or issubclass(type(value), np.generic):
@@ -155,13 +158,20 @@ class DeclaredKernel:
         arrays = dict(zip([*self.inputs, *self.outputs], [*given, *results], strict=True))
 
         def reference(*inputs: Array) -> list[Array]:
-            return self._checked(self.reference(*inputs, **values), results)
+            """The inputs have the values of any run-time sizes."""
+            wanted = results
+            if holds_sizes(results):
+                wanted = self._results(
+                    [Operand(x.shape, y.dtype) for x, y in zip(inputs, given, strict=True)], values
+                )
+            return self._checked(self.reference(*inputs, **values), wanted)
 
+        source, sizes = with_constants(self.source, self.entry, arrays, values)
         return WrittenKernel(
             self.name,
             self.entry,
-            _with_constants(self.source, arrays, values),
-            operands_then_results(len(given), len(results)),
+            source,
+            (*operands_then_results(len(given), len(results)), *sizes),
             tuple((x.shape, x.dtype) for x in results),
             reference,
             *self._geometry(given, values),
@@ -170,6 +180,8 @@ class DeclaredKernel:
     def _ask(self, rule: str, given: list[Operand], values: Attributes) -> Any:
         try:
             return getattr(self, rule)(*given, **values)
+        except SizeNeededError:
+            raise
         except Exception as error:
             passed = ", ".join(describe(*x) for x in given)
             raise ShapeError(
@@ -193,6 +205,8 @@ class DeclaredKernel:
         answer = self._ask("launch", given, values)
         try:
             grid, block, shared_bytes = answer if len(answer) == 3 else (*answer, 0)
+            require_fixed(f"The block of {self.name}", block)
+            require_fixed(f"The shared memory of {self.name}", shared_bytes)
             return _dim3(grid), _dim3(block), operator.index(shared_bytes)
         except (TypeError, ValueError):
             raise OptionError(
@@ -244,8 +258,8 @@ def _only(declared: Attributes, given: Attributes) -> Attributes:
 
 
 def _sizes(sizes: Any) -> Shape:
-    result = tuple(map(operator.index, sizes if np.iterable(sizes) else [sizes]))
-    if min(result, default=0) < 0:
+    result = tuple(map(whole, sizes if np.iterable(sizes) else [sizes]))
+    if any(size < 0 for size in result):
         raise ValueError(sizes)
     return result
 
@@ -254,35 +268,3 @@ def _dim3(sizes: Any) -> tuple[int, int, int]:
     given = _sizes(sizes)
     x, y, z = given + (1,) * min(3 - len(given), 2)
     return x, y, z
-
-
-def _with_constants(source: str, arrays: Mapping[str, Operand], attributes: Attributes) -> str:
-    """Kernels take only pointers, so the sizes and attributes that one mentions precede it."""
-    constants: dict[str, Any] = {}
-    for name, array in arrays.items():
-        constants[f"{name}_size"] = array.size
-        constants[f"{name}_rows"] = math.prod(array.shape[:-1])
-        constants[f"{name}_columns"] = math.prod(array.shape[-1:])
-        constants |= {f"{name}_shape_{axis}": size for axis, size in enumerate(array.shape)}
-    for name, value in attributes.items():
-        if type(value) is tuple:
-            constants |= {f"{name}_{position}": item for position, item in enumerate(value)}
-        constants[name] = value
-    words = set(re.findall(r"\w+", source))
-    lines = [
-        _definition(name, value, any(x.dtype.name == "float64" for x in arrays.values()))
-        for name, value in constants.items()
-        if name in words and type(value) in (bool, int, float)
-    ]
-    return "\n".join([*lines, "", source]) if lines else source
-
-
-def _definition(name: str, value: float, double: bool) -> str:
-    if type(value) is bool:
-        return f"constexpr bool {name} = {str(value).lower()};"
-    if type(value) is int:
-        return f"constexpr {'int' if abs(value) < 2**31 else 'long long'} {name} = {value};"
-    if math.isnan(value):
-        raise OptionError(f"The attribute {name} is NaN, which CUDA has no literal for.")
-    text = repr(value).replace("inf", "INFINITY")
-    return f"constexpr {'double' if double else 'float'} {name} = {text};"

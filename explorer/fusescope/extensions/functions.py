@@ -18,10 +18,10 @@ from fusescope.extensions.declarations import (
 from fusescope.extensions.signatures import Arrays, declare_kernel, declare_op
 from fusescope.frontends import registry as table
 from fusescope.frontends.base import is_cupy
-from fusescope.frontends.numpy.known import plain
+from fusescope.frontends.numpy.known import is_traced, leaves, plain
 from fusescope.frontends.numpy.rules import RULES
 from fusescope.frontends.numpy.rules.operands import common_dtype, is_weak, operand
-from fusescope.frontends.numpy.trace import Trace, holds_tracers, real_array
+from fusescope.frontends.numpy.trace import Trace, real_array
 from fusescope.frontends.numpy.tracer import Tracer
 from fusescope.ir.calls import WrittenKernel
 from fusescope.ir.dtypes import as_dtype
@@ -138,7 +138,7 @@ def _function(
     name: str, traced: Callable[..., Any], eager: Callable[..., Any]
 ) -> Callable[..., Any]:
     def function(*arrays: Any, **attributes: Any) -> Any:
-        if holds_tracers(list(attributes.values())):
+        if any(map(is_traced, leaves(attributes))):
             raise OptionError(f"{name} takes its arrays by position. Attributes are constants.")
         arrays = plain(arrays)
         if tracer := [x for x in arrays if type(x) is Tracer]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fusescope.errors import OptionError, ShapeError
+from fusescope.extensions.constants import COMMENT
 from fusescope.extensions.declarations import (
     ATTRIBUTE_TYPES,
     BACKEND,
@@ -30,7 +31,6 @@ CLASSES = ("float", "double", "signed", "unsigned", "bool")
 TYPICAL_FLOPS = 16
 _TYPE_WORDS = "bool char double false float int long short signed true unsigned"
 _VARIABLE = re.compile(r"(?<![\w.])[A-Za-z_]\w*\b(?!\s*(?:<[\w ]+>\s*)?\()")
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _ENTRY = re.compile(
     r'\bextern\s*"C"\s*\{?\s*__global__\s+(?:__launch_bounds__\s*\([^)]*\)\s*)?void\s+'
     r"(?:__launch_bounds__\s*\([^)]*\)\s*)?(\w+)\s*\(([^{]*)\)\s*\{"
@@ -148,7 +148,7 @@ def declare_kernel(
 
 
 def _entry_of(name: str, source: str, arrays: Sequence[str]) -> str:
-    code = _COMMENT.sub(" ", source)
+    code = COMMENT.sub(" ", source)
     found = _ENTRY.search(code)
     if not found or code.count("__global__") != 1:
         raise OptionError(

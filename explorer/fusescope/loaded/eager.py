@@ -112,7 +112,7 @@ def _plan(
             )
     pointers = iter(operands)
 
-    def bound(argument: Passed | Scalar) -> Argument:
+    def bound(argument: Any) -> Argument:
         if isinstance(argument, Scalar):
             return argument
         k, parameter = next(pointers), argument.parameter

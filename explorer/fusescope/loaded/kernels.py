@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from os import PathLike
 from pathlib import Path
 from typing import Any, NoReturn
@@ -12,12 +13,14 @@ from typing import Any, NoReturn
 from fusescope.errors import OptionError
 from fusescope.frontends import is_from
 from fusescope.frontends.tracing.trace import running_trace
+from fusescope.frontends.written import require_fixed
+from fusescope.ir.sizes import Size, is_dynamic, same
 from fusescope.loaded import eager, traced
 from fusescope.loaded.files import read_source
 from fusescope.loaded.launches import Request
-from fusescope.loaded.parameters import Parameter, fitted, refuse_keywords
+from fusescope.loaded.parameters import Parameter, as_size, fitted, refuse_keywords
 from fusescope.loaded.text import TextLoader, is_ptx, load_cuda, load_ptx, plain_name
-from fusescope.plan import normalised
+from fusescope.plan import Dim3, normalised
 from fusescope.plan.geometry import block_of, grid_of, shared_bytes_of
 
 _WITH_VALUE = re.compile("-[DIU]|--?(?:std|maxrregcount)|-Xptxas")
@@ -35,7 +38,10 @@ class TextKernel:
         if not isinstance(geometry, tuple) or len(geometry) not in (2, 3):
             self()
         grid, block, shared_bytes = (*geometry, 0)[:3]
-        sizes = grid_of(grid), block_of(block), shared_bytes_of(shared_bytes)
+        name = self._loader.loaded.name
+        require_fixed(f"The block of {name}", _with_sizes(block))
+        require_fixed(f"The shared memory of {name}", _with_sizes(shared_bytes))
+        sizes = _grid(grid), block_of(block), shared_bytes_of(shared_bytes)
         return functools.partial(self._launch, sizes)
 
     def _launch(self, sizes: Any, /, *args: Any, **keywords: Any) -> None:
@@ -71,8 +77,11 @@ class TritonKernel:
 
         request = request_of(self._function, grid, args, constants)
         # Triton takes an empty grid, where CUDA refuses it.
-        if not (isinstance(request.grid, tuple | list) and 0 in request.grid):
-            _launch(replace(request, grid=grid_of(request.grid)), self)
+        if not (
+            isinstance(request.grid, tuple | list)
+            and any(same(as_size(n), 0) for n in request.grid)
+        ):
+            _launch(replace(request, grid=_grid(request.grid)), self)
 
     def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
         raise OptionError(
@@ -84,9 +93,28 @@ class TritonKernel:
         return f"<loaded Triton kernel {self._name}>"
 
 
+def _with_sizes(value: Any) -> list[Any]:
+    return [*map(as_size, value if isinstance(value, tuple | list) else [value])]
+
+
+def _grid(value: Any) -> Dim3:
+    """Where a run-time size makes it empty, the launch is left out."""
+    if not is_dynamic(*(sizes := _with_sizes(value))):
+        return grid_of(value)
+    fixed = grid_of([1 if type(size) is Size and size >= 0 else _example(size) for size in sizes])
+    x, y, z = (given if type(given) is Size else n for given, n in zip_longest(sizes, fixed))
+    return x, y, z
+
+
+def _example(size: Any) -> Any:
+    return size.example if is_dynamic(size) else size
+
+
 def _launch(request: Request, kernel: object) -> None:
     trace = running_trace()
-    if trace is not None and any(trace.takes(each.array) for each in request.arrays):
+    if trace is not None and (
+        request.has_sizes or any(trace.takes(x.array) for x in request.arrays)
+    ):
         traced.record(request, trace)
     else:
         eager.run(request, kernel)

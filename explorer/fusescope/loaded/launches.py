@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fusescope.errors import ShapeError, UnsupportedError
-from fusescope.ir.calls import Scalar
-from fusescope.loaded.parameters import Passed
+from fusescope.ir.calls import SizeArgument
+from fusescope.ir.sizes import grown, is_dynamic, same
+from fusescope.loaded.parameters import Argument, Passed, as_size
 from fusescope.machine import present_target
 from fusescope.plan import Code, Dim3, Launch, Loader
 from fusescope.targets import DEFAULT_TARGET, Target
@@ -21,7 +22,7 @@ class Request:
     name: str  # an identifier
     source: str
     loader: Loader
-    arguments: Sequence[Passed | Scalar]
+    arguments: Sequence[Argument]
     grid: Dim3
     block: Dim3
     shared_bytes: int = 0
@@ -31,12 +32,16 @@ class Request:
     def arrays(self) -> list[Passed]:
         return [each for each in self.arguments if isinstance(each, Passed)]
 
+    @property
+    def has_sizes(self) -> bool:
+        return is_dynamic(*self.grid) or SizeArgument in map(type, self.arguments)
+
     def memory_order(self, passed: Passed, strides: Sequence[int]) -> list[int]:
         """The array's axes, outermost first. `strides` count elements."""
-        shape = passed.array.shape
+        shape = [*map(as_size, passed.array.shape)]
         axes = list(range(len(shape)))
         if self.takes_strides and not is_packed(shape, strides):
-            axes.sort(key=lambda axis: -strides[axis])
+            axes.sort(key=lambda axis: -grown(strides[axis]))
         if not is_packed([shape[axis] for axis in axes], [strides[axis] for axis in axes]):
             raise ShapeError(
                 f"The array for {passed.parameter} of {self.name} is not contiguous, and a kernel "
@@ -72,7 +77,10 @@ class Span(NamedTuple):
 
 def is_packed(shape: Sequence[int], strides: Sequence[int]) -> bool:
     pairs = enumerate(zip(shape, strides, strict=True))
-    return all(size == 1 or stride == math.prod(shape[k + 1 :]) for k, (size, stride) in pairs)
+    return all(
+        same(size, 1) or stride == math.prod(shape[k + 1 :]) or size == 1
+        for k, (size, stride) in pairs
+    )
 
 
 def target_here() -> Target:

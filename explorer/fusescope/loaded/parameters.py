@@ -11,9 +11,11 @@ import numpy as np
 
 from fusescope.errors import OptionError, ShapeError
 from fusescope.frontends.base import is_cupy
+from fusescope.frontends.numpy.rules.operands import number
 from fusescope.frontends.numpy.tracer import Tracer
-from fusescope.ir.calls import Scalar
-from fusescope.ir.dtypes import BOOL, DType, describe, is_float
+from fusescope.ir.calls import Scalar, SizeArgument
+from fusescope.ir.dtypes import BOOL, FLOAT32, DType, describe, is_float
+from fusescope.ir.sizes import Size, is_dynamic, same
 
 Writes = Literal["never", "perhaps", "yes"]
 NULL = np.dtype(np.uint64)
@@ -45,6 +47,9 @@ class Passed:
     array: Any
 
 
+Argument = Passed | Scalar | SizeArgument
+
+
 def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and issubclass(type(value), torch.Tensor)
@@ -66,9 +71,7 @@ def dtype_of(array: Any) -> DType:
     return dtype
 
 
-def fitted(
-    kernel: str, parameters: Sequence[Parameter], values: Sequence[Any]
-) -> list[Passed | Scalar]:
+def fitted(kernel: str, parameters: Sequence[Parameter], values: Sequence[Any]) -> list[Argument]:
     if len(values) != len(parameters):
         missing = parameters[len(values) :]
         detail = f" {', '.join(map(str, missing))} got none." if missing else ""
@@ -79,10 +82,12 @@ def fitted(
     return [fit(kernel, *pair) for pair in zip(parameters, values, strict=True)]
 
 
-def fit(kernel: str, parameter: Parameter, value: Any) -> Passed | Scalar:
+def fit(kernel: str, parameter: Parameter, value: Any) -> Argument:
     is_address = parameter.kind == "bits" and parameter.dtype == NULL
     try:
-        if parameter.kind == "pointer" or (is_address and (value is None or is_array(value))):
+        if parameter.kind == "pointer" or (
+            is_address and (value is None or is_array(as_size(value)))
+        ):
             return _pointer(parameter, value)
         return (
             _struct(parameter, value) if parameter.kind == "struct" else _number(parameter, value)
@@ -114,8 +119,13 @@ def _pointer(parameter: Parameter, value: Any) -> Passed | Scalar:
             f"takes an array of {wanted.name}, not {_described(value)}. Make the array with that "
             "dtype, since a kernel reads its bytes as they are."
         )
-    # An empty array has no address.
-    return Scalar(parameter.name, NULL, 0) if 0 in value.shape else Passed(parameter, value)
+    return pointer_to(parameter, value)
+
+
+def pointer_to(parameter: Parameter, array: Any) -> Passed | Scalar:
+    """An empty array has no address."""
+    is_empty = any(same(as_size(size), 0) for size in array.shape)
+    return Scalar(parameter.name, NULL, 0) if is_empty else Passed(parameter, array)
 
 
 def _holds(given: DType, wanted: DType) -> bool:
@@ -139,16 +149,28 @@ def _struct(parameter: Parameter, value: Any) -> Scalar:
     )
 
 
+def as_size(value: Any) -> Any:
+    """The formula for a NumPy scalar such as `np.int32(n)`, or PyTorch's SymInt."""
+    if (torch := sys.modules.get("torch")) and type(value) in (torch.SymInt, torch.SymFloat):
+        from fusescope.frontends.torch.symbolic import our_number
+
+        return our_number(value)
+    return number(value) if type(value) is Tracer and value.is_scalar else value
+
+
 def as_number(value: Any) -> Any:
-    """A Python number, or the value as it is if it is no number."""
+    """A Python number or a run-time size, or the value as it is if it is no number."""
+    value = as_size(value)
     if type(value) is not Tracer and isinstance(value, np.generic | np.ndarray) and not value.shape:
         return value.item()
     return value
 
 
-def _number(parameter: Parameter, given: Any) -> Scalar:
+def _number(parameter: Parameter, given: Any) -> Scalar | SizeArgument:
     dtype, value = parameter.dtype, as_number(given)
     assert dtype is not None
+    if type(value) is Tracer and value.is_scalar and value.dtype == dtype == FLOAT32:
+        value = value if (formula := value.formula(unrounded=True)) is None else formula
     if is_array(value):
         raise _Misfit(
             f"takes a Python or NumPy number, not the array {_described(value)}. Only a pointer "
@@ -156,6 +178,8 @@ def _number(parameter: Parameter, given: Any) -> Scalar:
         )
     if not isinstance(value, Real):
         raise _Misfit(f"takes a number, not {_described(value)}.")
+    if is_dynamic(value):
+        return _size_argument(parameter, dtype, value)
     if is_float(dtype):
         with contextlib.suppress(OverflowError, FloatingPointError), np.errstate(over="raise"):
             return Scalar.of(parameter.name, float(value), dtype)
@@ -169,6 +193,17 @@ def _number(parameter: Parameter, given: Any) -> Scalar:
     if not least <= whole <= most:
         raise _Misfit(f"holds {least} to {most}, not {whole}.")
     return Scalar(parameter.name, dtype, whole % (1 << bits))
+
+
+def _size_argument(parameter: Parameter, dtype: DType, value: Any) -> SizeArgument:
+    """That it fits an integer parameter is a guard."""
+    if not is_float(dtype):
+        if type(value) is not Size:
+            raise _Misfit(f"takes a whole number, not `{value}`. Divide sizes with //.")
+        least, most = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if value < least or (dtype.itemsize < 8 and value > most):
+            raise _Misfit(f"holds {least} to {most}, and `{value}` is {value.example}.")
+    return SizeArgument(parameter.name, dtype, value)
 
 
 def refuse_keywords(kernel: str, keywords: Sequence[str]) -> None:

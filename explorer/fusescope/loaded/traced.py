@@ -1,22 +1,21 @@
 """A launch inside a traced function: a call in its graph, and writes to its arrays."""
 
-import functools
 import math
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
 from fusescope.errors import UnsupportedError
 from fusescope.frontends.tracing.aliases import View
 from fusescope.frontends.tracing.trace import Trace
-from fusescope.ir.calls import Pointer, Scalar, WrittenKernel
+from fusescope.ir.calls import Pointer, Scalar, SizeArgument, WrittenKernel
 from fusescope.ir.dtypes import Array, DType
 from fusescope.ir.strides import strides_of
 from fusescope.loaded import eager
 from fusescope.loaded.launches import Request, Span, is_packed
-from fusescope.loaded.parameters import Passed
+from fusescope.loaded.parameters import Argument, Passed, pointer_to
 
 
 def record(request: Request, trace: Trace) -> None:
@@ -34,8 +33,8 @@ def record(request: Request, trace: Trace) -> None:
     operands = [wholes[first].read(builder) for first in read]
     firsts = iter(sharers)
 
-    def parameter(argument: Passed | Scalar) -> Pointer | Scalar:
-        if isinstance(argument, Scalar):
+    def parameter(argument: Argument) -> Pointer | Scalar | SizeArgument:
+        if not isinstance(argument, Passed):
             return argument
         first, own = next(firsts), argument.parameter
         if first in blank:
@@ -47,13 +46,13 @@ def record(request: Request, trace: Trace) -> None:
     types = tuple((wholes[first].node.shape, wholes[first].node.dtype) for first in results)
     bare = [replace(x, array=None) if isinstance(x, Passed) else x for x in request.arguments]
     dtypes = [each.dtype for each in operands]
-    kernel = WrittenKernel(
+    kernel = _LoadedKernel(
         request.name,
         request.name,
         request.source,
         parameters,
         types,
-        functools.partial(_run, replace(request, arguments=bare), parameters, dtypes, types),
+        _Reference(replace(request, arguments=bare), dtypes, parameters, types),
         request.grid,
         request.block,
         request.shared_bytes,
@@ -96,24 +95,40 @@ def _is_written(request: Request, passed: Passed, view: View) -> bool:
     return passed.parameter.writes != "never" and not view.read_only
 
 
-def _run(
-    request: Request,
-    parameters: Sequence[Pointer | Scalar],
-    dtypes: Sequence[DType],
-    types: Sequence[Any],
-    *operands: Array,
-) -> list[Array]:
+@dataclass(frozen=True)
+class _Reference:
     """The call's value, for the graph's evaluator. Only the kernel itself can say what that is."""
-    arrays = [np.array(x, dtype, order="C") for x, dtype in zip(operands, dtypes, strict=True)]
-    results = [np.zeros(shape, dtype) for shape, dtype in types]
-    arguments = []
-    for argument, parameter in zip(request.arguments, parameters, strict=True):
-        if isinstance(argument, Passed) and isinstance(parameter, Pointer):
+
+    request: Request
+    dtypes: Sequence[DType]  # of the operands
+    parameters: Sequence[Pointer | Scalar | SizeArgument]
+    types: Sequence[Any]  # of the results
+
+    def __call__(self, *operands: Array) -> list[Array]:
+        pairs = zip(operands, self.dtypes, strict=True)
+        arrays = [np.array(x, dtype, order="C") for x, dtype in pairs]
+        results = [np.zeros(shape, dtype) for shape, dtype in self.types]
+        arguments: list[Any] = []
+        for argument, parameter in zip(self.request.arguments, self.parameters, strict=True):
+            if not isinstance(argument, Passed) or not isinstance(parameter, Pointer):
+                arguments.append(parameter)
+                continue
             array = arrays[parameter.operand] if parameter.operand is not None else None
             if parameter.result is not None:
                 array = results[parameter.result] if array is None else array
                 results[parameter.result] = array
-            argument = replace(argument, array=array)
-        arguments.append(argument)
-    eager.run(replace(request, arguments=arguments), request.loader)
-    return results
+            arguments.append(pointer_to(argument.parameter, array))
+        if 0 not in self.request.grid:
+            eager.run(replace(self.request, arguments=arguments), self.request.loader)
+        return results
+
+
+class _LoadedKernel(WrittenKernel):
+    def resized(self, new: Callable[[Any], Any]) -> WrittenKernel:
+        """The reference launches the kernel, so it needs the sizes too."""
+        kernel, old = super().resized(new), cast(_Reference, self.reference)
+        if kernel is self:
+            return self
+        request = replace(old.request, grid=kernel.grid)
+        reference = _Reference(request, old.dtypes, kernel.parameters, kernel.results)
+        return replace(kernel, reference=reference)

@@ -21,15 +21,19 @@ from triton.compiler import ASTSource
 from triton.runtime import Autotuner, Heuristics, JITFunction
 
 from fusescope.errors import FusescopeError, OptionError, ShapeError, UnsupportedError
+from fusescope.frontends.written import require_fixed
 from fusescope.ir.calls import Scalar
 from fusescope.ir.dtypes import as_dtype
+from fusescope.ir.sizes import Size, divides
 from fusescope.loaded import ptx_uses
 from fusescope.loaded.launches import Request, bare_launch, target_here
 from fusescope.loaded.parameters import (
     NULL,
+    Argument,
     Parameter,
     Passed,
     as_number,
+    as_size,
     dtype_of,
     fit,
     is_array,
@@ -184,6 +188,7 @@ def request_of(
     options = {
         k: keywords.pop(k) for k in sorted(_OPTIONS & keywords.keys() - {*function.arg_names})
     }
+    require_fixed(f"An option of {name}", [*map(as_size, options.values())])
     try:
         bound = function.signature.bind(*args, **keywords)
     except TypeError as error:
@@ -226,16 +231,17 @@ def _through(layer: Any, named: Mapping[str, Any], keywords: dict[str, Any]) -> 
 
 def _specialised(
     function: JITFunction[Any], values: Mapping[str, Any], options: Mapping[str, Any]
-) -> tuple[TritonLoader, list[Passed | Scalar]]:
+) -> tuple[TritonLoader, list[Argument]]:
     signature, constants, divisible, arguments = {}, [], [], []
     for position, (own, given) in enumerate(zip(function.params, values.values(), strict=True)):
-        name, value = own.name, given if is_array(given) else as_number(given)
+        name, value = own.name, given if is_array(as_size(given)) else as_number(given)
         is_integer = type(value) is int and not own.do_not_specialize
         if (
             own.is_constexpr
             or value is None
             or (is_integer and value == 1 and not own.annotation_type)
         ):
+            require_fixed(f"The constexpr {name} of {function.__name__}", value)
             if is_array(value) or not _is_hashable(value):
                 raise ShapeError(
                     f"{name} of {function.__name__} is a constexpr, and takes a constant."
@@ -245,7 +251,11 @@ def _specialised(
             continue
         signature[name], parameter = _parameter(function.__name__, own, value)
         arguments.append(fit(function.__name__, parameter, value))
-        if is_array(value) or (is_integer and value % DIVISOR == 0 and signature[name][0] in "iu"):
+        # A run-time size is specialised only on what holds for all its values.
+        is_integer = type(value) in (int, Size) and not own.do_not_specialize
+        if is_array(value) or (
+            is_integer and divides(DIVISOR, value) and signature[name][0] in "iu"
+        ):
             divisible.append(position)
     frozen = tuple(signature.items()), tuple(constants), tuple(divisible), tuple(options.items())
     return TritonLoader(function, *frozen), arguments
@@ -264,10 +274,10 @@ def _parameter(kernel: str, own: Any, value: Any) -> tuple[str, Parameter]:
     kind = own.annotation_type
     if not kind and is_array(value):
         kind = "*" + TYPES[as_dtype(dtype_of(value)).name]
-    elif not kind and type(value) is int:
+    elif not kind and type(value) in (int, Size):
         kind = "i32" if -(2**31) <= value < 2**31 else "i64" if value < 2**63 else "u64"
     elif not kind:
-        kind = {bool: "u1", float: "fp32"}.get(type(value), "")
+        kind = {bool: "u1", float: "fp32"}.get(value.__class__, "")
     if (dtype := _DTYPES.get(kind.lstrip("*k"))) is None:
         raise ShapeError(
             f"The parameter `{own.name}` of {kernel} takes an array, a number or None, not a "

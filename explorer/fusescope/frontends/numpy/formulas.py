@@ -9,9 +9,11 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from fusescope.ir.dtypes import BOOL, FLOAT64, INT64
+import numpy as np
+
+from fusescope.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from fusescope.ir.graph import MAX_RANK, Node
-from fusescope.ir.sizes import is_dynamic, maximum, minimum
+from fusescope.ir.sizes import Size, is_dynamic, maximum, minimum
 
 MOST_NODES = 64
 
@@ -30,8 +32,15 @@ _CASTS: dict[Any, Callable[[Any], Any]] = {BOOL: bool, INT64: math.trunc, FLOAT6
 _KNOWN = {"size", "constant", "cast", "reshape", "concat", "slice", *_OPERATORS, *_REDUCTIONS}
 
 
-def formula_of(nodes: Mapping[str, Node], root: Node) -> Any:
+def formula_of(nodes: Mapping[str, Node], root: Node, unrounded: bool) -> Any:
     """Of a scalar. None if it depends on an array, or on no size."""
+    narrowed = nodes[root.inputs[0]] if root.op == "cast" else root
+    if root.dtype.kind in "iu" and root.dtype.itemsize < 8 and narrowed.op == "size":  # np.int32(n)
+        size = narrowed.attrs["formula"]
+        limits = np.iinfo(root.dtype)
+        return size if type(size) is Size and limits.min <= size <= limits.max else None
+    if unrounded and root.dtype == FLOAT32:
+        return narrowed.attrs["formula"] if narrowed.op == "size" else None
     if root.shape or not (behind := _behind(nodes, root)):
         return None
     if all(node.op != "size" for node in behind.values()):

@@ -201,10 +201,10 @@ class Trace(trace.Trace):
         if self.refusal is None:
             self.refusal, self._library = error, self._running_library()
 
-    def formula_of(self, tracer: Tracer) -> Any:
+    def formula_of(self, tracer: Tracer, unrounded: bool) -> Any:
         if not self.has_sizes or not self._is_running or type(tracer) is not Tracer:
             return None
-        return formulas.formula_of(self.builder.nodes, self._read(tracer))
+        return formulas.formula_of(self.builder.nodes, self._read(tracer), unrounded)
 
     def _running_library(self) -> LibraryCall | None:
         stack = takewhile(lambda pair: pair[0] is not self.outermost, traceback.walk_stack(None))

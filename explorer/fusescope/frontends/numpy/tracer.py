@@ -57,7 +57,7 @@ class Owner(Protocol):
 
     def refuse(self, message: str) -> NoReturn: ...
 
-    def formula_of(self, tracer: "Tracer") -> Any: ...
+    def formula_of(self, tracer: "Tracer", unrounded: bool) -> Any: ...
 
 
 class Tracer(NDArrayOperatorsMixin):
@@ -93,9 +93,12 @@ class Tracer(NDArrayOperatorsMixin):
     real = property(lambda self: self)
     device = "cpu"
 
-    def formula(self) -> Any:
-        """Its value, if it is a scalar that follows from run-time sizes alone. Otherwise None."""
-        return self.owner.formula_of(self)
+    def formula(self, unrounded: bool = False) -> Any:
+        """Its value, if it is a scalar that follows from run-time sizes alone. Otherwise None.
+
+        A formula has double precision, so a float32 has one only for whoever rounds it again.
+        """
+        return self.owner.formula_of(self, unrounded)
 
     def __repr__(self) -> str:
         return f"traced {describe(self.shape, self.dtype)}"

@@ -7,7 +7,7 @@ import numpy as np
 from fusescope.errors import UnsupportedError
 from fusescope.frontends.numpy.trace import Trace, holds_tracers, real_array
 from fusescope.frontends.numpy.tracer import Tracer
-from fusescope.ir.dtypes import INT64, DType, as_dtype
+from fusescope.ir.dtypes import DType, as_dtype, is_integer
 from fusescope.ir.sizes import Real, Size, is_dynamic, whole
 
 
@@ -49,7 +49,7 @@ def number(value: Any) -> Any:
 
 def integer(value: Any) -> int:
     """`operator.index`, which takes run-time sizes too."""
-    return whole(number(value) if type(value) is Tracer and value.dtype == INT64 else value)
+    return whole(number(value) if type(value) is Tracer and is_integer(value.dtype) else value)
 
 
 def at_least(trace: Trace, size: Any, least: int, dtype: DType) -> Any:
