@@ -1,12 +1,14 @@
 """Runs the node cases that come with onnx through executed kernels, and prints a table.
 
     python conformance/onnx_nodes.py [--target cpu] [--sample 100] [--only REGEX] [--verbose]
+                                     [--dynamic]
 
 It exits with 1 if any case gives a wrong answer or crashes.
 """
 
 import argparse
 import contextlib
+import copy
 import random
 import re
 import sys
@@ -86,10 +88,20 @@ def runs_on_data(program: fs.Program) -> bool:
     return bool(program.kernels) and not read.isdisjoint(graph.inputs)
 
 
-def prepare(case: TestCase, target: str | None) -> fs.Program | Exception:
+def with_open_axes(model: onnx.ModelProto) -> onnx.ModelProto:
+    opened = copy.deepcopy(model)
+    for each in opened.graph.input:
+        for size in each.type.tensor_type.shape.dim:
+            size.Clear()
+    return opened
+
+
+def prepare(case: TestCase, target: str | None, dynamic: bool) -> fs.Program | Exception:
     assert case.data_sets
+    assert case.model is not None
+    model = with_open_axes(case.model) if dynamic else case.model
     try:
-        return fs.compile(case.model, *arrays(case.data_sets[0][0]), target=target)
+        return fs.compile(model, *arrays(case.data_sets[0][0]), target=target, dynamic=dynamic)
     except Exception as error:
         return error
 
@@ -113,10 +125,12 @@ def run(case: TestCase, program: fs.Program | Exception) -> tuple[str, str]:
     return max(outcomes, key=list(OUTCOMES).index), ""
 
 
-def run_all(cases: Sequence[TestCase], target: str | None) -> Iterator[tuple[str, str, str]]:
+def run_all(
+    cases: Sequence[TestCase], target: str | None, dynamic: bool = False
+) -> Iterator[tuple[str, str, str]]:
     """Each case's name, outcome and error. Many cases' kernels share a start of the compiler."""
     for start in range(0, len(cases), BATCH):
-        batch = [(case, prepare(case, target)) for case in cases[start : start + BATCH]]
+        batch = [(case, prepare(case, target, dynamic)) for case in cases[start : start + BATCH]]
         with contextlib.suppress(KernelError):  # The case at fault meets it again.
             precompile(each._build.plan for _, each in batch if isinstance(each, fs.Program))
         for case, program in batch:
@@ -135,13 +149,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--only", default="", help="a regular expression for the cases' names")
     parser.add_argument("--sample", type=int, help="run this many cases, drawn with --seed")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--dynamic", action="store_true", help="give every size at run time")
     parser.add_argument("--verbose", action="store_true", help="print every case's outcome")
     options = parser.parse_args(arguments)
     cases = [case for case in all_cases() if re.search(options.only, case.name)]
     if options.sample is not None:
         cases = sample(cases, options.sample, options.seed)
     counts: Counter[str] = Counter()
-    outcomes = run_all(cases, options.target)
+    outcomes = run_all(cases, options.target, options.dynamic)
     for name, outcome, error in tqdm(outcomes, total=len(cases), disable=None, leave=False):
         counts[outcome] += 1
         if options.verbose or outcome in FAILURES:

@@ -59,8 +59,8 @@ def evaluated(node: Node, operands: Sequence[Array], dtypes: Sequence[DType]) ->
 def _refuse(op: str, *operands: Any) -> NoReturn:
     formula = next(filter(is_dynamic, operands))
     raise SizeNeededError(
-        f"A shape or a setting is computed by `{op}` from `{formula}`, which is given only at run "
-        "time, and no exact formula gives the result."
+        f"A shape or a setting follows by {op} from `{formula}`, which is given only at run time, "
+        "and no exact formula gives the result."
     )
 
 
@@ -217,13 +217,16 @@ def range_length(first: Any, last: Any, step: Any) -> int:
 
 
 def copying_zeros(sizes: Sequence[int], shape: Shape) -> list[int]:
-    """A reshape's sizes, where 0 stands for the operand's size on that axis. That a run-time size
-    is not 0 is a guard, unless the operand's would be 0 as well."""
+    """A reshape's sizes, where 0 stands for the operand's size on that axis.
+
+    That a run-time size is not 0 is a guard, unless the copy would be 0 too, or would not fit.
+    """
+    is_alone = sum(is_dynamic(size) or size < 1 for size in sizes) == 1
 
     def copies(axis: int, size: int) -> bool:
-        if is_dynamic(size) and (
-            axis >= len(shape) or divides(size // multiple_of(size), shape[axis])
-        ):
+        if not is_dynamic(size):
+            return size == 0
+        if is_alone or axis >= len(shape) or divides(size // multiple_of(size), shape[axis]):
             return False
         return size == 0
 

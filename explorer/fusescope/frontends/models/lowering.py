@@ -97,15 +97,11 @@ class Lowering:
     def _without(self, need: str) -> str:
         """How to compile without the sizes that a message has in backticks."""
         names = re.findall(r"\w+", " ".join(need.split("`")[1::2]))
-        others = {
-            array: kept
-            for array, sizes in self._sizes.items()
-            if (
-                kept := {
-                    k: f"{n}" for k, n in sizes.items() if is_dynamic(n) and f"{n}" not in names
-                }
-            )
-        }
+        others: dict[str, dict[int, str]] = {}
+        for array, sizes in self._sizes.items():
+            for axis, size in sizes.items():
+                if is_dynamic(size) and str(size) not in names:
+                    others.setdefault(array, {})[axis] = str(size)
         if not others:
             return "Compile it without dynamic=."
         return f"Keep that size fixed and name the others, as in dynamic={others}."
@@ -168,9 +164,8 @@ class Lowering:
         if not value.shape:
             node = builder.constant(value.item(), dtype)
         else:
-            node = builder.reshape(
-                builder.concat([self._element(x, dtype) for x in value.flat], 0), value.shape
-            )
+            elements = [self._element(number, dtype) for number in value.flat]
+            node = builder.reshape(builder.concat(elements, 0), value.shape)
         self._known[node.name], self._follows_sizes[node.name] = value, True
         return node
 

@@ -22,8 +22,8 @@ def _padding(op: Op, mask: Node | None, batch: int, keys: int, fill: float) -> N
     if mask is None:
         return None
     builder = op.builder
-    if any(are_equal(mask.shape, (n * batch,)) for n in (1, 2)):
-        end, *starts = movement.unstack(builder, builder.reshape(mask, [-1, batch, 1, 1, 1]), 0)
+    if count := next((n for n in (1, 2) if are_equal(mask.shape, (n * batch,))), 0):
+        end, *starts = movement.unstack(builder, builder.reshape(mask, [count, batch, 1, 1, 1]), 0)
         kept = op.apply("lt", builder.iota(keys), end)
         for start in starts:
             kept = op.apply("and", kept, op.apply("ge", builder.iota(keys), start))
@@ -62,7 +62,7 @@ def _multi_head(
         parts = [x if len(x.shape) == 4 else op.apply("add", x, each) for x, each in pairs]
     query, key, value = (split_heads(builder, x, num_heads) for x in parts)
     is_causal = unidirectional and not at_most(query.shape[2], 1)
-    if is_causal and not same(key.shape[2], query.shape[2]):
+    if is_causal and not are_equal(key.shape[2], query.shape[2]):
         is_causal = query.shape[2] > 1
     if (is_causal and key.shape[2] != query.shape[2]) or (past_key and len(parts[1].shape) == 4):
         raise unsupported("cross attention with a past or a causal mask")

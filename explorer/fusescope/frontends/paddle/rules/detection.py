@@ -4,13 +4,21 @@ import math
 
 import numpy as np
 
-from fusescope.errors import ShapeError
+from fusescope.errors import ShapeError, SizeNeededError
 from fusescope.frontends.composites import movement
 from fusescope.frontends.composites.layers import apply, widen
 from fusescope.frontends.paddle.rules.elementwise import scale
 from fusescope.frontends.paddle.rules.images import check_table
 from fusescope.ir.builder import Builder
 from fusescope.ir.graph import Node
+from fusescope.ir.sizes import is_dynamic
+
+
+def _refuse_run_time_sizes(*sizes: int) -> None:
+    if named := [f"`{size}`" for size in sizes if is_dynamic(size)]:
+        raise SizeNeededError(
+            f"Its grid of boxes is laid out at import, so it needs {' and '.join(named)} now."
+        )
 
 
 def prior_box(
@@ -31,6 +39,7 @@ def prior_box(
 ) -> tuple[Node, Node]:
     """Only the shapes of the operands matter, so the boxes are constants."""
     (_, _, rows, columns), (_, _, height, width) = input.shape, image.shape
+    _refuse_run_time_sizes(rows, columns, height, width)
     check_table([rows, columns, len(min_sizes), 2 * len(aspect_ratios or []) + 2], "grid of boxes")
     ratios = [1.0]
     for ratio in aspect_ratios or []:
@@ -123,6 +132,7 @@ def yolo_box(
     channel for each anchor comes before them all. `image_size` holds (height, width).
     """
     (batch, _, rows, columns), count = x.shape, len(anchors) // 2
+    _refuse_run_time_sizes(rows, columns)
     check_table([rows, columns], "grid of boxes")
 
     def by_anchor(channels: Node, each: int) -> Node:
