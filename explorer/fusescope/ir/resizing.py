@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from fusescope.ir.graph import Graph, Node
-from fusescope.ir.sizes import Size, SizeGuard, is_dynamic, mapped, named, symbols_in
+from fusescope.ir.sizes import Size, SizeGuard, at_most, is_dynamic, mapped, named, symbols_in
 from fusescope.ir.sizes.numbers import of_terms, proven, terms_of
 from fusescope.ir.sizes.polynomials import Floor, Symbol, as_number, of_atom
 from fusescope.ir.sizes.text import in_whole_sizes
 
 Substitution = Callable[[Symbol], int]
+ENDLESS = 2**62
 
 
 def size_of(symbol: Symbol) -> int:
@@ -74,29 +75,26 @@ def only(old: Symbol, new: int) -> Substitution:
 
 
 def _learnt(gap: Size, guard: SizeGuard) -> tuple[Symbol, int] | None:
-    if guard.relation == "==":
-        return _solved(gap)
-    symbol, *others = dict.fromkeys(gap.symbols())
-    if guard.relation == "!=":
-        return None
-    if others:
-        terms = in_whole_sizes(terms_of(gap if guard.relation == ">=" else -gap))
-        fact = terms_of(substituted(of_terms(terms), lambda each: named(each.name, 0)))
-        return symbol, size_of(symbol._replace(facts=(*symbol.facts, fact)))
+    """Only what the guard implies: a bound rules out the sizes at which it surely fails."""
+    if guard.relation in ("==", "!="):
+        return _solved(gap) if guard.relation == "==" else None
+    spare = gap if guard.relation == ">=" else -gap
+    symbol, *others = symbols_in(spare)
 
-    def follows(narrower: Symbol) -> bool:
-        return proven(gap.substituted(lambda _: size_of(narrower)), guard.relation, 0)
+    def fails(**bounds: Any) -> bool:
+        return at_most(substituted(spare, lambda _: size_of(symbol._replace(**bounds))), -1)
 
-    if follows(symbol):
-        return None
-    if follows(symbol._replace(low=symbol.example)):
-        low = _last(lambda n: follows(symbol._replace(low=n)), symbol.example, symbol.low)
-        return symbol, size_of(symbol._replace(low=low))
-    if follows(symbol._replace(high=symbol.example)):
-        limit = 2**62 if symbol.high is None else symbol.high
-        high = _last(lambda n: follows(symbol._replace(high=n)), symbol.example, limit)
-        return symbol, size_of(symbol._replace(high=high))
-    return None
+    narrower = symbol
+    if not others:
+        low = _last(lambda n: fails(high=n), symbol.low - 1, symbol.example) + 1
+        beyond = ENDLESS if symbol.high is None else symbol.high + 1
+        end = _last(lambda n: fails(low=n, example=n), beyond, symbol.example)
+        narrower = symbol._replace(low=low, high=None if end == ENDLESS else end - 1)
+    if not at_most(0, substituted(spare, only(symbol, size_of(narrower)))):
+        whole = of_terms(in_whole_sizes(terms_of(spare)))
+        fact = terms_of(substituted(whole, lambda each: named(each.name, 0)))
+        narrower = narrower._replace(facts=(*symbol.facts, fact))
+    return symbol, size_of(narrower)
 
 
 def _last(holds: Callable[[int], bool], good: int, bad: int) -> int:

@@ -152,6 +152,8 @@ def floor(p: Polynomial, by: Polynomial) -> Polynomial | None:
 
 
 def _floor_by_number(p: Polynomial, divisor: int) -> Polynomial:
+    if p and p[0][0] and all(k < 0 for monomial, k in p if monomial) and divisor > 1:
+        return plus((), _floor_by_number(plus(number(divisor - 1), p, -1), divisor), -1)
     whole = summed((monomial, k // divisor) for monomial, k in p)
     rest = summed((monomial, k % divisor) for monomial, k in p)
     if is_never_negative(plus(number(divisor - 1), rest, -1)):
