@@ -307,6 +307,10 @@ class Condition:
     low: int | None
     high: int | None
 
+    def __repr__(self) -> str:
+        """It goes into a lookup's key."""
+        return f"Condition(expr={self.expr}, low={_key(self.low)}, high={_key(self.high)})"
+
 
 Guard = tuple[Condition, ...]
 """Conditions that must all hold. Functions return None for a guard that never holds."""

@@ -356,7 +356,7 @@ def _tidied(a: int, relation: Relation, b: int) -> tuple[int, Relation, int]:
     for signed in (terms, poly.plus((), terms, -1)) if relation in ("==", "!=") else ():
         if poly.as_remainder(signed):
             return of_terms(signed), relation, 0
-    if all(k < 0 for monomial, k in terms if monomial):
+    if terms[0][1] < 0:
         mirrored: dict[Relation, Relation] = {"<=": ">=", ">=": "<="}
         terms, relation = poly.plus((), terms, -1), mirrored.get(relation, relation)
     step = math.gcd(*(k for monomial, k in terms if monomial))

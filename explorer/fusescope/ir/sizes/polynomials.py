@@ -227,17 +227,19 @@ def is_never_negative(p: Polynomial, depth: int = DEEPEST_PROOF) -> bool:
     k, parts = factors(p)
     if len(parts) > 1 and k > 0 and all(is_never_negative(x, depth - 1) for x in parts):
         return True
-    if any(all(is_never_negative(x, depth - 1) for x in divided(p, fact)) for fact in _facts(p)):
+    if any(is_never_negative(lower, depth - 1) for lower in _lower_bounds(p)):
         return True
-    return any(is_never_negative(lower, depth - 1) for lower in _lower_bounds(p))
+    return any(all(is_never_negative(x, depth - 1) for x in pair) for pair in _by_facts(p))
 
 
-def _facts(p: Polynomial) -> Iterator[Polynomial]:
-    """Those that speak only of its own symbols, in terms of them."""
-    own = {symbol.name: times(of_atom(symbol), number(symbol.unit)) for symbol in symbols(p)}
+def _by_facts(p: Polynomial) -> Iterator[tuple[Polynomial, Polynomial]]:
+    """Its quotient and remainder by each fact that speaks only of its own symbols."""
+    bare = {symbol.name: symbol._replace(facts=()) for symbol in symbols(p)}
     for fact in dict.fromkeys(fact for symbol in symbols(p) for fact in symbol.facts):
-        if all(symbol.name in own for symbol in symbols(fact)):
-            yield from filter(None, [substituted(fact, lambda symbol: own[symbol.name])])
+        if all(symbol.name in bare for symbol in symbols(fact)):
+            own = substituted(fact, lambda x: plus((), of_atom(bare[x.name]), bare[x.name].unit))
+            if own:
+                yield divided(substituted(p, lambda x: of_atom(bare[x.name])), own)
 
 
 def as_remainder(p: Polynomial) -> Floor | None:
