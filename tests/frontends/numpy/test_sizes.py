@@ -70,6 +70,7 @@ BY_CONDITION = {
         np.nanmedian(x, 1), np.nanmax(x, 1), np.trapezoid(x, axis=1), x.take(i + 9, 1, mode="wrap")
         nn.softmax(x, 1), sp.logsumexp(x, 1), sp.log_softmax(x, 1), x[:, 0] + x.max(1, initial=0)
         x[:, 0] = 1; x[:, -1] += x[:, 0]; np.pad(x, ((0, 0), (2, 3), (0, 0)), "edge")
+        np.pad(x, ((0, 0), (c, -b % 4), (0, 0)), "reflect")
         np.bincount(i % b, minlength=b), np.partition(x, 0, 1)
         nn.conv1d(x[:, None].sum(-1), T[:3].reshape(1, 1, 3), padding=1)
         nn.resize(nn.avg_pool(x.mT, 3, 2, 1, count_include_pad=False), 2 * b, "linear")
@@ -185,6 +186,18 @@ def test_a_refusal_that_the_function_swallows_still_counts():
 
     with pytest.raises(SizeNeededError, match=r"int\(x.shape\[0\]\)"):
         captured(function)
+
+
+def test_a_compiled_function_writes_returns_a_size_and_traces_again_for_a_failed_guard():
+    def function(x, i):
+        x *= np.linspace(0, 1, x.shape[2], dtype=x.dtype)
+        scores = np.zeros((len(x), *i.shape), np.float32) + x.sum((1, 2))[:, None] * i
+        return scores / math.sqrt(x.shape[2] + 1) if x.shape[1] > 1 else scores, x.size
+
+    compiled = fs.compile(function, *arguments(*EXAMPLE), dynamic=AXES, target="cpu")
+    for sizes in SIZES:
+        ours, theirs = arguments(*sizes), arguments(*sizes)
+        assert_alike((compiled(*ours), ours), (function(*theirs), theirs))
 
 
 def test_len_and_math_are_as_they_were_after_a_trace():

@@ -194,7 +194,7 @@ def _continuation(
     length = size - 1 if mode == "reflect" else size
     if is_dynamic(size, start, stop):
         count = stop - start
-        if count > length:
+        if (is_dynamic(count) and not at_most(count, length)) or count > length:
             return [take(builder, x, _folded(builder, start, count, size, mode), axis)]
         first = size - length if is_before != (mode == "wrap") else length - count
         if mode == "wrap":

@@ -112,8 +112,8 @@ def adaptive_pool(builder: Builder, x: Node, sizes: Sequence[int], op: str) -> N
         elements = take(builder, elements, index, axis - 1)
     if op == "max":
         return builder.cast(builder.reduce("max", elements, axes), x.dtype)
-    inside = tables.as_node(builder, functools.reduce(_outer, masks))
     zero = builder.constant(0, elements.dtype)
+    inside = tables.as_node(builder, functools.reduce(_outer, masks))
     sums = builder.reduce("sum", builder.elementwise("where", inside, elements, zero), axes)
     counts = tables.as_node(builder, functools.reduce(_outer, lengths).reshape(*sizes), sums.dtype)
     return builder.cast(builder.elementwise("div", sums, counts), x.dtype)
