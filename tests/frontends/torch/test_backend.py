@@ -7,6 +7,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import fusescope as fs
+from fusescope.frontends.torch.source import TorchSource
 from fusescope.torch_backend import backend, programs
 
 CPU = {"target": "cpu"}
@@ -134,6 +135,34 @@ def test_dynamic_shapes_and_scalars():
     for size, factor in ((4, 2.0), (6, 3.0), (8, 0.5)):
         x = torch.randn(size)
         torch.testing.assert_close(compiled(x, factor), scaled(x, factor))
+
+
+def test_a_dynamic_graph_is_compiled_once_with_its_gradient(monkeypatch):
+    traces, capture = [], TorchSource.capture
+    monkeypatch.setattr(TorchSource, "capture", lambda *args: traces.append(1) or capture(*args))
+
+    def shifted(x, past):
+        rows = (x.flatten(0, 1) * 2).sin().view(x.shape)
+        return rows * torch.arange(past, past + x.shape[1])
+
+    compiled = torch.compile(shifted, backend="fusescope", dynamic=True, options=CPU)
+    for batch, length, past in (2, 3, 4), (5, 4, 9), (3, 3, -2):
+        x = torch.randn(batch, length, requires_grad=True)
+        results = compiled(x, past), shifted(x, past)
+        torch.testing.assert_close(*results)
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in results))
+        if past > 0:  # a negative number is no length, and has a compile of its own
+            assert len(traces) == len(programs) == 2
+
+
+def test_a_dynamic_graph_that_needs_a_size_is_compiled_for_each():
+    def stretched(x):
+        return nn.functional.interpolate(x[None], scale_factor=1.7)
+
+    compiled = torch.compile(stretched, backend="fusescope", dynamic=True, options=CPU)
+    for length in 3, 7:
+        x = torch.randn(2, length)
+        torch.testing.assert_close(compiled(x), stretched(x))
 
 
 @pytest.mark.parametrize("is_fused", [False, True])

@@ -67,8 +67,8 @@ class TorchCapture(TracedCapture):
         asks = any(each.tests_identity for each in trace.uses(outside=tuple(nn.__path__)))
         self.heeds_identity = asks or not trace.saw_attention
         self._has_sizes = trace.has_sizes
-        instead = {layout: pattern} if trace.has_sizes else {}  # strides follow the sizes
-        self._questions = tuple(instead.get(each, each) for each in trace.questions)
+        strides = pattern if trace.has_sizes else layout  # the numbers would follow the sizes
+        self._questions = tuple(strides if each is layout else each for each in trace.questions)
         super().__init__(source, trace, recording, call, signature)
         tensors = [meta_like(x) if type(x) is Spec else x for x in source.arrays(call)]
         self.state = trace.state

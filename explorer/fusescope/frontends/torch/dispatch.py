@@ -93,15 +93,15 @@ class Dispatcher(private.TorchDispatchMode):
                     return result
         if schema_of(func).is_mutable and (done := self._write(func, args, kwargs)) is not None:
             return done
-        plain = ours((args, kwargs)) if self.trace.has_sizes else (args, kwargs)
-        check_part_count(_part_count(func, plain[0]))
-        metas = self._infer(func, *plain)
+        operands, options = ours((args, kwargs)) if self.trace.has_sizes else (args, kwargs)
+        check_part_count(_part_count(func, operands))
+        metas = self._infer(func, operands, options)
         rule = RULES.get(f"{name_of(func)}.{private.overload_of(func)}")
         if rule := rule or RULES.get(name_of(func)):
-            return self._lower(rule, func, *plain, metas)
+            return self._lower(rule, func, operands, options, metas)
         is_pure = not (schema_of(func).is_mutable or is_random(func))
         if is_pure and registry.is_registered(name_of(func)):
-            return self._lower(_stand_in(func), func, *plain, metas)
+            return self._lower(_stand_in(func), func, operands, options, metas)
         for decompose in self._decompositions(func, args):
             with self:
                 result = decompose(*args, **kwargs)
@@ -206,7 +206,7 @@ class Dispatcher(private.TorchDispatchMode):
             if at_example(node.shape) != meta.shape:
                 self.trace.refuse(f"{name_of(func)} is not supported for operands of these shapes.")
             if func.is_view:
-                return args[0].viewed(self.builder, meta, node, device)
+                return Tracer.viewed(args[0], self.builder, meta, node, device)
             fresh = self._fresh(meta, node, device)
             fresh.memory.storage.is_blank = name_of(func) in EMPTY
             if func is aten.clone.default and args[0].named_layout and _is_contiguous(kwargs):

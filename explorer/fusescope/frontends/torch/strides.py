@@ -29,7 +29,7 @@ def order_of(tensor: Tensor) -> list[int]:
     axes = range(tensor.ndim)
     if tensor.is_contiguous():
         return [*axes]
-    return sorted(axes, key=lambda axis: (-tensor.stride(axis), tensor.shape[axis] == 1))
+    return sorted(axes, key=lambda axis: (-tensor.stride()[axis], tensor.shape[axis] == 1))
 
 
 def pattern(tensor: Tensor) -> Hashable:

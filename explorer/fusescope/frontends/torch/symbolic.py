@@ -11,11 +11,10 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
-from fusescope.errors import SizeNeededError
 from fusescope.frontends.torch import private, strides
 from fusescope.frontends.tracing import trees
 from fusescope.ir.resizing import Substitution, substituted
@@ -31,7 +30,8 @@ MIRRORED: dict[Relation, Relation] = {"<": ">", ">": "<", "<=": ">=", ">=": "<="
 
 def lengths(sizes: Sequence[int]) -> list[Any]:
     """A tensor's shape or strides."""
-    return [torch.SymInt(Number(x, is_length=True)) if type(x) is Size else x for x in sizes]
+    wrapped: Any = torch.SymInt
+    return [wrapped(Number(x, is_length=True)) if type(x) is Size else x for x in sizes]
 
 
 def ours(value: Any) -> Any:
@@ -116,15 +116,7 @@ class Number(_Node):
         """Any other function of a size, and anything that only PyTorch's own nodes can do."""
         if name.startswith("__") or not is_dynamic(self.value):
             raise AttributeError(name)
-        self.needed()
-
-    def needed(self) -> NoReturn:
-        raise SizeNeededError(
-            f"This needs the value of `{self}`, which is given only at run time. A size may be "
-            "compared, computed with and used in shapes. Write x.shape[0] for len(x) and n ** 0.5 "
-            "for math.sqrt(n), with no loop over a size and no int(), or take "
-            f"{' and '.join({x.name: 0 for x in self.value.symbols()})} out of dynamic=."
-        )
+        self.value.needed()
 
     def is_int(self) -> bool:
         return not self.is_real
@@ -139,7 +131,7 @@ class Number(_Node):
         return self.value if type(self.value) is int else None
 
     def int_(self, *_: Any) -> Any:
-        return self.value if self.is_constant() else self.needed()
+        return self.value if self.is_constant() else self.value.needed()
 
     guard_int = guard_float = int_
 

@@ -20,6 +20,7 @@ from fusescope.frontends.torch.function_mode import FunctionMode
 from fusescope.frontends.torch.generator import Streams
 from fusescope.frontends.torch.modules import Modules
 from fusescope.frontends.torch.places import Places
+from fusescope.frontends.torch.python_functions import taking_sizes
 from fusescope.frontends.torch.settings import composites_for, for_tracing
 from fusescope.frontends.torch.state import StateFound
 from fusescope.frontends.torch.symbolic import at_example, ours, with_our_sizes
@@ -135,8 +136,10 @@ class Trace(trace.Trace):
         return Tracer(meta, View(node), self.device_of(example), layout)
 
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        returned = function(*args, **kwargs)
-        return with_our_sizes(returned) if self.has_sizes else returned
+        if not self.has_sizes:
+            return function(*args, **kwargs)
+        with taking_sizes(self.surroundings):
+            return with_our_sizes(function(*args, **kwargs))
 
     def input(self, name: str, meta: Tensor, device: torch.device) -> Tracer:
         node = self.builder.input(name, meta.shape, dtype_of(meta.dtype))

@@ -35,9 +35,9 @@ class Tracer(Tensor):
         shape = memory.node.shape
         if layout is None and is_dynamic(*shape):
             layout = Layout(dense(shape, order_of(meta)))
-        form: Any = meta.shape, meta.stride(), meta.storage_offset()
+        form: tuple[Any, Any, Any] = meta.shape, meta.stride(), meta.storage_offset()
         if layout is not None:
-            form = lengths(shape), lengths(layout.strides), *lengths([layout.offset])
+            form = lengths(shape), lengths(layout.strides), lengths([layout.offset])[0]
         tracer = private.make_wrapper_subclass(cls, *form, dtype=meta.dtype, device=device)
         tracer.meta, tracer.memory, tracer.named_layout = meta, memory, layout
         return tracer

@@ -17,10 +17,14 @@ from fusescope.frontends.torch.tracer import unwrapped
 from fusescope.ir.sizes import is_dynamic, same
 
 
+def _is_symbolic(value: object) -> bool:
+    return isinstance(value, SYMBOLIC)
+
+
 def tensor(data: Any, dtype: Any = None, device: Any = None, **others: Any) -> Any:
     """Of sizes, or of lists of them."""
     leaves = tree_leaves([*data] if type(data) is torch.Size else data)
-    if not any(isinstance(x, SYMBOLIC) for x in leaves) or any(map(torch.is_tensor, leaves)):
+    if not any(map(_is_symbolic, leaves)) or any(map(torch.is_tensor, leaves)):
         return NotImplemented
     if dtype is None and any(isinstance(x, float | torch.SymFloat) for x in leaves):
         dtype = torch.get_default_dtype()
@@ -61,8 +65,7 @@ def get_item(x: Tensor, key: Any) -> Any:
 
 
 def set_item(x: Tensor, key: Any, value: Any) -> Any:
-    if isinstance(value, SYMBOLIC):
-        return set_item(x, key, x.new_full((), value))  # type: ignore[arg-type]
+    value = x.new_full((), value) if _is_symbolic(value) else value
     x, key = _narrowed(x, key) or (x, key)
     x[key] = value
 
@@ -81,7 +84,7 @@ def is_contiguous(x: Tensor, memory_format: Any = torch.contiguous_format) -> An
 
 
 def linspace(start: Any, end: Any, steps: Any, dtype: Any = None, **placement: Any) -> Any:
-    if type(steps) is not torch.SymInt or "out" in placement:
+    if not _is_symbolic(steps) or "out" in placement:
         return NotImplemented
     wants_gradient = placement.pop("requires_grad", False)
     places = torch.arange(steps, dtype=torch.float64, **placement)
@@ -92,9 +95,10 @@ def linspace(start: Any, end: Any, steps: Any, dtype: Any = None, **placement: A
 
 
 def attention(query: Tensor, *args: Any, scale: Any = None, **kwargs: Any) -> Any:
-    if not isinstance(scale, SYMBOLIC):
+    if not _is_symbolic(scale):
         return NotImplemented
-    return functional.scaled_dot_product_attention(query * scale, *args, scale=1.0, **kwargs)
+    kwargs["scale"] = 1.0
+    return functional.scaled_dot_product_attention(query * scale, *args, **kwargs)
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
