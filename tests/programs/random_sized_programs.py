@@ -2,9 +2,9 @@
 
 The generator of `random_programs` takes each step once for every set of sizes, with the same
 random choices, and keeps a line only if it is exact at all of them. Run this file for a long
-sweep. With `evaluate`, the traced graph is evaluated in NumPy and nothing is compiled:
+sweep, in one of the `WAYS`:
 
-    python tests/programs/random_sized_programs.py FIRST_SEED COUNT [evaluate]
+    python tests/programs/random_sized_programs.py FIRST_SEED COUNT [WAY]
 """
 
 import random
@@ -40,9 +40,11 @@ from programs.random_programs import (
     is_float,
     wide,
 )
+from support.sizes import in_variant
 
 CALLS = 4
 LONG = [130, 257, 1000, 1027, 4096, 4100, 33_001]
+LARGE = [24, 64, 96, 256, 1000, 2048, 4096, 8192, 50_257, 1 << 18]
 BATCH = 20
 
 
@@ -318,6 +320,33 @@ def compiled(function, example, dynamic, options):
     return fs.compile(function, *example, dynamic=dynamic, **options)
 
 
+def for_large_examples(function, example, dynamic, options):
+    """The passes and schedules for large arrays, run on small ones."""
+    names = sorted({name for axes in dynamic.values() for name in axes.values()})
+    large = {name: random.Random(name).choice(LARGE) for name in names}
+    specs = [
+        fs.spec([large.get(axes.get(a), size) for a, size in enumerate(x.shape)], x.dtype)
+        for k, x in enumerate(example)
+        for axes in [dynamic.get(f"arrays_{k}", {})]
+    ]
+    try:
+        return compiled(function, specs, dynamic, options)
+    except (fs.FusescopeError, ValueError):  # the program does not fit those sizes
+        return compiled(function, example, dynamic, options)
+
+
+def checked(function, example, dynamic, options):
+    """Under the simulator's checks too, with every other program in its last variants."""
+    program = for_large_examples(function, example, dynamic, options)
+    program = in_variant(program, -1) if len(example) % 2 and dynamic else program
+
+    def run(*arrays):
+        assert not (findings := program.check(*copied(arrays)).findings), findings
+        return program(*arrays)
+
+    return run
+
+
 def traced(function, example, dynamic):
     return capture_with_sizes(open_source(function), Call((*example,), are_examples=True), dynamic)
 
@@ -393,6 +422,8 @@ def sweep(first, count, make):
     return failed
 
 
+WAYS = {"compile": compiled, "evaluate": evaluated, "large": for_large_examples, "check": checked}
+
 if __name__ == "__main__":
-    make = evaluated if sys.argv[3:] == ["evaluate"] else compiled
+    make = WAYS[sys.argv[3]] if sys.argv[3:] else compiled
     sys.exit(bool(sweep(int(sys.argv[1]), int(sys.argv[2]), make)))

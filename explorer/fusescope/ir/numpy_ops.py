@@ -69,6 +69,8 @@ def _ufunc(op: str) -> Any:
 
 def reduce(node: Node, x: Array) -> Any:
     wide = x.astype(accumulator_of(x.dtype), copy=False)
+    if not x.size:
+        return np.full(node.shape, COMBINERS[node.op].identity(wide.dtype), wide.dtype)
     return _ufunc(node.op).reduce(wide, node.attrs["axes"], wide.dtype).reshape(node.shape)
 
 
@@ -137,7 +139,7 @@ def matmul(node: Node, a: Array, b: Array) -> Any:
 
 
 def softmax(scores: Array, zeroes: str | None) -> Any:
-    largest = scores.max(-1, keepdims=True)
+    largest = scores.max(-1, keepdims=True, initial=-np.inf)
     weights = np.exp(scores - largest)
     weights /= weights.sum(-1, keepdims=True)
     is_zero = np.isnan(weights) if zeroes == "nan" else largest == -np.inf
@@ -152,7 +154,7 @@ def softmax_matmul(node: Node, *operands: Array) -> Any:
 def with_statistics(node: Node, result: Array, scores: Array) -> Any:
     if not (more := node.shape[-1] - result.shape[-1]):
         return result
-    largest = scores.max(-1, keepdims=True)
+    largest = scores.max(-1, keepdims=True, initial=-np.inf)
     total = np.exp(scores - np.where(largest == -np.inf, 0, largest)).sum(-1, keepdims=True)
     pair = (np.broadcast_to(x, (*result.shape[:-1], 1)) for x in (largest, total))
     return np.concatenate([result, *[*pair] * (more // 2)], -1)

@@ -4,13 +4,14 @@ Each long row is cut into chunks, which blocks reduce side by side; a second op 
 results. That needs no atomics, so every run gives the same bits.
 """
 
+from fusescope.ir.liveness import ancestors
 from fusescope.ir.access import reduced_length
 from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import INT64, accumulator_of, is_float
 from fusescope.ir.graph import ARG_REDUCTIONS, REDUCTIONS, SCANS, Graph, Node
 from fusescope.ir.layout import reads_across_rows, reads_both_ways
 from fusescope.ir.ops import COMBINERS
-from fusescope.ir.sizes import bounded, is_dynamic, typical
+from fusescope.ir.sizes import bounded, typical
 from fusescope.options import Options
 from fusescope.passes.chunks import chunk_length, chunked, with_one_axis
 from fusescope.passes.rewrite import rewrite
@@ -26,6 +27,7 @@ LONG_SCAN = 256
 
 def split_reductions(graph: Graph, options: Options) -> Graph:
     """Cuts very long rows into chunks, so that many blocks can share them."""
+    live = ancestors(graph, graph.outputs) if graph.is_dynamic else set()
 
     def rule(builder: Builder, node: Node, operands: list[Node]) -> Node | None:
         if (node.op not in REDUCTIONS and node.op not in SCANS) or node.size == 0:
@@ -33,7 +35,7 @@ def split_reductions(graph: Graph, options: Options) -> Graph:
         if split := split_up(builder, node, operands):
             return split
         length = reduced_length(graph, graph[node.name])
-        if node.op == "sum" and is_float(node.dtype) and is_dynamic(length):
+        if node.op == "sum" and is_float(node.dtype) and node.name in live:
             bounded(length, ENDLESS_ROW, f"a longer {node.name} must be split to stay accurate")
         return None
 

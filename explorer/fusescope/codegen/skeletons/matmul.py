@@ -160,12 +160,16 @@ class Matmul(ABC):
         row, column, vector = loop.clipped((self.origin[slow], rows), (self.origin[fast], columns))
         results = self._results_at(loop, vector)
         inside: Guard = ()
-        if place and loop.guard and self._loads_for_each_row() and not writer.overlapping:
+        reads = self._loads_for_each_row() and not writer.overlapping
+        if place and reads and loop.guard and row.terms and (column - vector.index).terms:
             tag.why += (
-                " Past the last row a thread reads that row again and stores nothing, because a "
+                " Past the edge a thread reads the last row or column again and stores nothing, because a "
                 "branch around its loads would make each wait for the one before."
             )
-            inside, row = loop.clamped(row, rows)
+            inside, loop.guard = loop.guard, ()
+            row = loop.clamped(row, rows, 1, inside)
+            column = loop.clamped(column - vector.index, columns, vector.width, inside)
+            column += vector.index
         region = self.region(writer, {**self.origin, slow: row, fast: column}, vector)
         why = "The GEMM's result arrives in a register, without going through global memory."
         for product, result in zip(self.products, results, strict=True):

@@ -53,15 +53,15 @@ class TileLoop:
         vector = vector_at(self.body, self.tag, column, self.width, fast[1])
         return row, column + vector.index, vector
 
-    def clamped(self, row: Expr, rows: int) -> tuple[Guard, Expr]:
-        """Takes back the guard on a `clipped` row, and gives it with the nearest row inside."""
-        own = tuple(each for each in self.guard if each.expr.variables == row.variables)
-        if not own or not row.terms:
-            return (), row
-        self.guard = tuple(each for each in self.guard if each not in own)
-        name = self.writer.own(f"{self.stem}_inside", reserves=f"{self.stem}_row")
-        self.body.append(Let(self.tag, index_dtype(rows), name, least(own[0].expr, rows - 1)))
-        return own, counter(name, rows, 1)
+    def clamped(self, index: Expr, extent: int, width: int, guard: Guard) -> Expr:
+        """The nearest place inside the array to a `clipped` one, whose guard was taken back."""
+        for each in guard:
+            if each.expr.variables == index.variables:
+                (stem,) = index.variables
+                name, nearest = self.writer.own(f"{stem}_inside", stem), least(each.expr, extent - width)
+                self.body.append(Let(self.tag, index_dtype(extent), name, nearest))
+                return counter(name, extent, width)
+        return index
 
     def around(self, statements: list[Statement], unroll: Unroll) -> list[Statement]:
         body = [*self.body, *guarded(self.tag, self.guard, [*self.inside, *statements])]
