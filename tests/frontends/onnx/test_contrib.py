@@ -38,6 +38,12 @@ def test_halves_stay_halves(name):
     assert_recorded(name, meaning(program), 1e-2)
 
 
+def test_an_empty_batch_keeps_the_features_that_do_not_turn():
+    kind, (x, positions, *tables), *settings = CASES["rotary in part"]
+    program = fs.compile(*model_of(kind, [x[:0], positions[:0], *tables], *settings), target="cpu")
+    assert meaning(program).shape == (0, 3, 40)
+
+
 def test_a_cache_is_written_at_lengths_that_are_data():
     model, feeds = model_of(*CASES[name := "token after uneven pasts"])
     program = fs.compile(model, feeds | {"x5": feeds["x5"] * 0}, target="cpu")

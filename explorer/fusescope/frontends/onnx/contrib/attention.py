@@ -127,9 +127,8 @@ def _rotated(op: Op, x: Node, positions: Node, cos: Node, sin: Node, interleaved
     first = op.apply("sub", op.apply("mul", a, cos), op.apply("mul", b, sin))
     second = op.apply("add", op.apply("mul", b, cos), op.apply("mul", a, sin))
     turned = builder.reshape(movement.stack(builder, [first, second], axis), turning.shape)
-    return builder.cast(
-        builder.concat([turned, rest], -1) if not same(rest.size, 0) else turned, x.dtype
-    )
+    whole = turned if same(rest.shape[-1], 0) else builder.concat([turned, rest], -1)
+    return builder.cast(whole, x.dtype)
 
 
 def _rotary_embedding(
