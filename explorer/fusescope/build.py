@@ -14,7 +14,7 @@ from fusescope.frontends.base import Call, Capture, Source
 from fusescope.frontends.dynamic import SizedCapture, capture_with_sizes
 from fusescope.frontends.gradients import Differentiable, Split
 from fusescope.options import Options
-from fusescope.pipeline import Compilation, compile_graph
+from fusescope.pipeline import Compilation, compile_for_sizes, compile_graph
 from fusescope.plan import Code, Launch, Plan, Step
 from fusescope.plan.geometry import block_of, grid_of, shared_bytes_of
 
@@ -211,11 +211,8 @@ class Build:
 
 
 def compile_capture(capture: Capture, options: Options) -> Compilation:
-    """Sizes of 0 may fail a guard of the compiler's own, and then get kernels of their own."""
     if isinstance(capture, SizedCapture):
-        general = compile_graph(capture.named_graph, options, capture.sizes)
-        if general.at(capture.sizes):
-            return general
+        return compile_for_sizes(capture.named_graph, options, capture.sizes)
     return compile_graph(capture.graph, options)
 
 

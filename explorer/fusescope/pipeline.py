@@ -3,7 +3,7 @@
 import difflib
 import gc
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -13,12 +13,12 @@ from fusescope.codegen.variants import Generator
 from fusescope.codegen.writer import Memory
 from fusescope.errors import OptionError
 from fusescope.fusion.decisions import Decision, decisions
-from fusescope.fusion.grouping import fuse
+from fusescope.fusion.grouping import Unproven, fuse
 from fusescope.fusion.in_place import still_needed, without_copies
 from fusescope.ir.graph import Graph
 from fusescope.ir.naming import Names
 from fusescope.ir.resizing import at_sizes, strongest
-from fusescope.ir.sizes import Guards, evaluated, recording
+from fusescope.ir.sizes import Guards, SizeGuard, evaluated, named, recording
 from fusescope.options import Options
 from fusescope.passes import PASSES
 from fusescope.plan import Plan
@@ -119,6 +119,16 @@ def compile_graph(
         return Compilation(options, tuple(passes), explained, plan.with_copies_counted())
     general = GeneralPlan.of(plan, variants, strongest([*graph.guards, *guards]))
     return Compilation(options, tuple(passes), explained, general, sizes)
+
+
+def compile_for_sizes(graph: Graph, options: Options, sizes: Mapping[str, int]) -> Compilation:
+    """For all that pass its guards. If these would not, or a proof fails, the guards fix them."""
+    with suppress(Unproven):
+        if compilation := compile_graph(graph, options, sizes).at(sizes):
+            return compilation
+    why = "the kernels could not be shown to be right at other sizes"
+    fixed = tuple(SizeGuard(named(name, size), "==", size, why) for name, size in sizes.items())
+    return compile_graph(replace(at_sizes(graph, sizes), guards=fixed), options, sizes)
 
 
 def _with_cuts(graph: Graph, options: Options) -> Graph:

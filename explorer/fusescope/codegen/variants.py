@@ -113,6 +113,9 @@ class Generator:
                 except OptionError:  # a setting of the user's needs more alignment
                     return None
 
+        aligned = self._aligned(group, units).graph
+        if any(aligned[each].size == 0 for each in group.demands):  # no template reads those
+            return {}
         if not units or merit({}) == (best := merit(units)):
             return {}
         for symbol, most in list(units.items()):

@@ -28,6 +28,10 @@ SIBLINGS_TRIED = 4
 """A group is offered to only the latest few of its siblings, which keeps the walk linear."""
 
 
+class Unproven(Exception):
+    """With run-time sizes, the index algebra cannot show that even a lone op's kernel is right."""
+
+
 @dataclass(frozen=True)
 class Fusion:
     groups: list[Group]  # in launch order
@@ -293,7 +297,8 @@ class _Walk:
         if host is None:
             host = self._new_group(Group.storing(self.graph, node))
             fit = rules.fitted(host, node)
-            assert not isinstance(fit, str), fit
+            if isinstance(fit, str):
+                raise Unproven(node.name)
         else:
             fit = fits[host]
             offset = fit.covering_offset(node)

@@ -84,6 +84,13 @@ def test_one_trace_serves_every_size(name):
         assert_serves(capture, function, rows(*sizes))
 
 
+def test_a_size_is_an_int_to_the_users_code():
+    def f(x):
+        return x + 1 if isinstance(x.shape[0], int) and not isinstance(x, float) else x - 1
+
+    assert_serves(captured(f, rows(3, 5)), f, rows(2, 7))
+
+
 def test_one_compile_serves_an_empty_axis():
     def function(x):
         return [UNGUARDED[name](x) for name in ("views", "attention", "values")], x.mean(1)

@@ -163,8 +163,8 @@ class Matmul(ABC):
         reads = self._loads_for_each_row() and not writer.overlapping
         if place and reads and loop.guard and row.terms and (column - vector.index).terms:
             tag.why += (
-                " Past the edge a thread reads the last row or column again and stores nothing, because a "
-                "branch around its loads would make each wait for the one before."
+                " Past the edge a thread reads the last row or column again and stores nothing, "
+                "because a branch around its loads would make each wait for the one before."
             )
             inside, loop.guard = loop.guard, ()
             row = loop.clamped(row, rows, 1, inside)

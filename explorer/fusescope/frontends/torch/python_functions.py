@@ -1,4 +1,4 @@
-"""`len` and `math.sqrt` for run-time sizes. Python's own insist on a real int or float.
+"""`len`, `math.sqrt` and `isinstance` for run-time sizes. Python's own need real numbers.
 
 While a trace runs, the globals of the user's functions hold these. They differ only for sizes.
 """
@@ -19,11 +19,11 @@ from fusescope.frontends.tracing.surroundings import INSTALLED, Surroundings
 
 
 class _Function(Substitute):
-    def __init__(self, original: Any, function: Callable[[Any], Any]) -> None:
+    def __init__(self, original: Any, function: Callable[..., Any]) -> None:
         self.original, self._function = original, function
 
-    def __call__(self, value: Any) -> Any:
-        return self._function(value)
+    def __call__(self, *args: Any) -> Any:
+        return self._function(*args)
 
 
 def _length(x: Any) -> Any:
@@ -35,6 +35,11 @@ def _square_root(x: Any) -> Any:
     return x**0.5 if isinstance(x, torch.SymInt | torch.SymFloat) else math.sqrt(x)
 
 
+def _is_instance(x: Any, kind: Any) -> bool:
+    number = {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}.get(type(x), x)
+    return isinstance(x, kind) or isinstance(number, kind)
+
+
 class _Math(Substitute):
     original, sqrt = math, _Function(math.sqrt, _square_root)
 
@@ -42,7 +47,10 @@ class _Math(Substitute):
         return getattr(math, name)
 
 
-_SUBSTITUTES = {id(x.original): x for x in (_Function(len, _length), _Math(), _Math.sqrt)}
+_SUBSTITUTES = {
+    id(x.original): x
+    for x in (_Function(len, _length), _Function(isinstance, _is_instance), _Math(), _Math.sqrt)
+}
 
 
 def _is_users(value: Any) -> bool:

@@ -104,10 +104,12 @@ def divided(p: Polynomial, by: Polynomial) -> tuple[Polynomial, Polynomial]:
 
 @remembered
 def factors(p: Polynomial) -> tuple[int, tuple[Polynomial, ...]]:
-    """A number and the factors that are easy to find, which include those of any shape's size."""
+    """A number and the factors that are easy to find, which include those of any shape's size.
+    None is negative in the example."""
     if as_number(p) is not None:
         return as_number(p) or 0, ()
-    k = content(p) * (1 if p[0][1] > 0 else -1)
+    is_negative = (value(p, lambda symbol: symbol.example) or p[0][1]) < 0
+    k = -content(p) if is_negative else content(p)
     p = tuple((monomial, each // k) for monomial, each in p)
     for atom in dict.fromkeys(atom for monomial, _ in p for atom in monomial):
         slope = summed((m, j) for x, j in p if (m := _without(x, (atom,))) is not None)
@@ -121,16 +123,14 @@ def factors(p: Polynomial) -> tuple[int, tuple[Polynomial, ...]]:
 
 @remembered
 def common_factor(p: Polynomial, q: Polynomial) -> Polynomial:
-    """One that is never negative, unless it is all of `p` or `q`."""
-    if not p or not q:
-        return p or q
-    (j, ours), (k, theirs) = factors(p), factors(q)
+    """Of those factors whose sign is known, so that it is never negative."""
+    (j, ours), (k, theirs) = factors(p or q), factors(q or p)
     found, left = number(math.gcd(j, k)), list(theirs)
     for factor in ours:
-        if factor in left:
+        if factor in left and is_never_negative(factor):
             left.remove(factor)
             found = times(found, factor)
-    return found if found in (p, q) or is_never_negative(found) else number(math.gcd(j, k))
+    return found
 
 
 @remembered

@@ -29,10 +29,18 @@ def typical(size: int) -> int:
 
 
 def grown(size: int) -> int:
-    """Its value once every named size is large, so `n * m` exceeds `n` whatever the example."""
+    """A rank for sorting, in which `n * m` comes after `n` whatever the example."""
     if type(size) is not Size:
         return size
-    return poly.value(size.terms, lambda symbol: symbol.example + GROWTH)
+    return _grown(size.terms)
+
+
+@poly.remembered
+def _grown(terms: poly.Polynomial) -> int:
+    """Factor by factor, since a difference of sizes may not grow with them."""
+    number, parts = poly.factors(terms)
+    values = (poly.value(part, lambda symbol: symbol.example + GROWTH) for part in parts)
+    return number * math.prod(max(abs(each), 2) for each in values)
 
 
 def smaller(a: int, b: int) -> int:
@@ -104,8 +112,7 @@ def common_divisor(*sizes: int) -> int:
     """`math.gcd`. With run-time sizes it may be one itself, and need not be the greatest."""
     if Size not in map(type, sizes):
         return math.gcd(*sizes)
-    positive = (terms_of(size if grown(size) >= 0 else -size) for size in sizes)
-    return of_terms(reduce(poly.common_factor, positive))
+    return of_terms(reduce(poly.common_factor, map(terms_of, sizes), ()))
 
 
 def magnitude(size: int) -> int:

@@ -29,7 +29,7 @@ def written(p: Polynomial, name: Callable[[str], str] = str, quotient: Quotient 
 
     def operand(q: Polynomial, is_divisor: bool = False) -> str:
         text = whole(q)
-        is_product = len(q) == 1 or len(factors(q)[1]) > 1
+        is_product = len(q) == 1 and q[0][1] > 0
         return text if " " not in text or (is_product and not is_divisor) else f"({text})"
 
     def atom(x: Atom) -> str:
