@@ -1,24 +1,27 @@
 """What every format exports: the kernels, the data files, and a description for the templates."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fusescope.build import Build
-from fusescope.codegen.identifiers import identifier, reserved
+from fusescope.codegen.identifiers import TEMPLATE_VARIABLES, identifier, reserved
 from fusescope.errors import OptionError, advice
+from fusescope.export.cases import Case, cases_of
+from fusescope.export.formulas import PYTHON, Formulas, divides_by_a_size
 from fusescope.export.prebuilt import Prebuilt, prebuilt_kernels
 from fusescope.export.signature import Signature, signature_of
+from fusescope.export.sizes import Sizes, sizes_of
 from fusescope.export.vector import Vector, gradient_vector_of, vector_of
 from fusescope.frontends.gradients import Split
 from fusescope.ir.calls import Scalar
-from fusescope.ir.dtypes import Array, describe, is_half
+from fusescope.ir.dtypes import Array, DType, is_half
 from fusescope.ir.naming import Names
-from fusescope.plan import Buffer, Code, Launch, Plan
+from fusescope.ir.sizes import SizeGuard, same
+from fusescope.plan import Buffer, Code, Gemm, Launch, Plan
 from fusescope.runtime.faults import code_of, source_of
 from fusescope.runtime.gpu.gemm_calls import CublasCall, cublas_call_of
 from fusescope.verify.examples import notes_of
@@ -34,24 +37,28 @@ LAUNCHER_WORDS = """
     int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t uintptr_t dim3 std message
     INFINITY NAN Prebuilt Struct
 """
+WORDS_FOR_SIZES = "quotient inverse rounded slots offsets bytes fit Grid Leading"
+MODULE_WORDS = "np max runtime type shapes"
 
 
 @dataclass(frozen=True)
 class Place:
     """A buffer under a name that is safe in C and Python. `offset` is in bytes, into the weights
-    for a constant and into the workspace for a temporary or the status word."""
+    for a constant and into the workspace for a temporary or the status word. With run-time sizes
+    the latter have the number of their slot there."""
 
     name: str
     buffer: Buffer
     offset: int
+    shape: tuple[int | str, ...]
 
     @property
     def type(self) -> str:
-        return describe(self.buffer.shape, self.buffer.dtype)
+        return f"{self.buffer.dtype.name}[{', '.join(map(str, self.shape))}]"
 
     @property
-    def size(self) -> int:
-        return math.prod(self.buffer.shape)
+    def is_empty(self) -> bool:
+        return 0 in self.shape
 
 
 @dataclass(frozen=True)
@@ -63,9 +70,12 @@ class Gradient:
     contents: "Contents"
 
     @functools.cached_property
-    def vector(self) -> Vector:
+    def cases(self) -> list[Case]:
         """From the forward inputs and the outputs' gradients to the inputs' gradients."""
-        return gradient_vector_of(self.build)
+        assert self.build.forward is not None
+        sizes, forward = self.contents.sizes, sizes_of(self.build.forward)
+        both = replace(sizes, guards=(*forward.guards, *sizes.guards))
+        return cases_of(self.build, both, gradient_vector_of, "gradient_")
 
 
 @dataclass(frozen=True)
@@ -79,9 +89,21 @@ class Contents:
     gemms: dict[str, CublasCall]  # by the launch's name
     signature: Signature
     notes: Sequence[str]
-    vector: Vector
+    cases: list[Case]  # of the self-check, the example's first
+    sizes: Sizes
+    parameters: dict[str, str]  # that hold the sizes, by the user's names
     prebuilt: dict[str, Prebuilt]  # by the launch's name
     gradient: Gradient | None
+
+    @property
+    def vector(self) -> Vector:
+        return self.cases[0].vector
+
+    @property
+    def slots(self) -> list[list[Place]]:
+        """With run-time sizes, those that share each part of the workspace."""
+        slots = [[self.places[name] for name in slot] for slot in self.sizes.slots]
+        return slots + [[place] for place in self.with_role("status")]
 
     def with_role(self, *roles: str) -> list[Place]:
         return [place for place in self.places.values() if place.buffer.role in roles]
@@ -90,7 +112,7 @@ class Contents:
     def kernels(self) -> list[Launch]:
         """Those that the export builds from their source."""
         return [
-            x for x in self.plan.launches if x.source is not None and x.name not in self.prebuilt
+            x for x in self.sizes.launches if x.source is not None and x.name not in self.prebuilt
         ]
 
     @property
@@ -108,15 +130,32 @@ class Contents:
     def files(self) -> Files:
         """The files that are the same in every format."""
         files = {path: data for each in self.images for path, data in each.files.items()}
-        files |= self.vector.files("data/")
+        files |= {path: data for case in self.cases for path, data in case.files.items()}
         return files | ({"data/weights.bin": self.weights} if self.weights else {})
 
+    def stated(self, guard: SizeGuard) -> str:
+        """With its reason, on one line."""
+        text = Formulas(self.parameters, PYTHON).in_words(guard)
+        return f"{text} ({' '.join(guard.place.split())})" if guard.place else text
+
     def render(self, template: str, **more: Any) -> bytes:
-        plan, places = self.plan, self.places
+        plan, places, sizes = self.plan, self.places, self.sizes
         values = {
             **vars(self),
             **vars(self.signature),
             "NAME": self.name.upper(),
+            "sizes": list(self.parameters.values()),
+            "guards": sizes.guards,
+            "at": lambda case: ", ".join(
+                f"{self.parameters[x]} = {n}" for x, n in case.sizes.items()
+            ),
+            "stated": self.stated,
+            "words": Formulas(self.parameters, PYTHON).in_words,
+            "variants": sizes.variants,
+            "has_inverse": any(each.is_inverse for each in sizes.arguments),
+            "has_quotient": divides_by_a_size([*sizes.formulas()]),
+            "slots": self.slots,
+            "vector": self.vector,
             "kernels": self.kernels,
             "images": self.images,
             "inputs": [places[name] for name in plan.inputs],
@@ -128,7 +167,7 @@ class Contents:
                 k: v for k, v in self.signature.writes.items() if plan.in_place.get(v) == k
             },
             "status": next(iter(self.with_role("status")), None),
-            "has_bounds": any(bounds.size for bounds in self.vector.bounds),
+            "has_bounds": any(x.size for case in self.cases for x in case.vector.bounds),
         }
         return _templates().get_template(template).render(values | more).encode()
 
@@ -149,10 +188,16 @@ def _templates() -> "jinja2.Environment":
 
 
 def contents_of(build: Build) -> Contents:
-    plan = build.plan
-    refuse_what_cannot_run(plan)
-    symbols = (each.name + end for each in plan.launches for end in ("", "_cubin", "_ptx"))
-    names = Names([*reserved(), *LAUNCHER_WORDS.split(), *symbols])
+    refuse_what_cannot_run(build.plan)
+    plan = (sizes := sizes_of(build)).plan
+    symbols = (each.name + end for each in sizes.launches for end in ("", "_cubin", "_ptx"))
+    taken, parameters = {*reserved(), *LAUNCHER_WORDS.split(), *symbols}, dict[str, str]()
+    if sizes.example:
+        taken.update(WORDS_FOR_SIZES.split())
+        spare = set(TEMPLATE_VARIABLES.split()) - {"status"}  # such as `batch`
+        parameters = sizes.parameters(Names([*taken - spare, *MODULE_WORDS.split()]))
+    names, formulas = Names([*taken, *parameters.values()]), Formulas(parameters, PYTHON)
+    slots = {name: k for k, slot in enumerate(sizes.slots) for name in slot}
     places, weights, workspace_bytes = {}, bytearray(), plan.workspace_bytes
     for buffer in plan.buffers.values():
         offset = buffer.offset
@@ -161,13 +206,16 @@ def contents_of(build: Build) -> Contents:
             weights += (
                 bytes(offset - len(weights)) + np.asarray(buffer.value, buffer.dtype).tobytes()
             )
+        elif parameters:
+            offset = slots.get(buffer.name, len(sizes.slots))
         elif buffer.role == "status":
             offset = _rounded(workspace_bytes)
             workspace_bytes = offset + buffer.nbytes
         name = "status" if buffer.role == "status" else names.fresh(identifier(buffer.name))
-        places[buffer.name] = Place(name, buffer, offset)
+        places[buffer.name] = Place(name, buffer, offset, formulas.described(buffer.shape))
+    call_of = _cublas_call_for_all_sizes if parameters else cublas_call_of
     gemms = {
-        launch.name: cublas_call_of(launch.gemm, plan.buffers[launch.gemm.out].dtype)
+        launch.name: call_of(launch.gemm, plan.buffers[launch.gemm.out].dtype)
         for launch in plan.launches
         if launch.gemm is not None
     }
@@ -182,10 +230,23 @@ def contents_of(build: Build) -> Contents:
         gemms,
         signature_of(build),
         notes_of(build),
-        vector_of(build),
-        prebuilt_kernels(plan),
+        cases_of(build, sizes, vector_of),
+        sizes,
+        parameters,
+        prebuilt_kernels(sizes.to_compile),
         Gradient(backward, split, contents_of(backward)) if backward and split else None,
     )
+
+
+def _cublas_call_for_all_sizes(gemm: Gemm, dtype: DType) -> CublasCall:
+    """Which way a matrix lies must not depend on an axis that has one element in the example."""
+    call, operands = cublas_call_of(gemm, dtype), {}
+    for key, stack in (("a", gemm.b), ("b", gemm.a)):
+        down, across = stack.strides[-2:]
+        transposed = not same(across, 1)
+        leading = across if transposed else down
+        operands[key] = replace(getattr(call, key), transposed=transposed, leading=leading)
+    return replace(call, **operands, c=replace(call.c, transposed=False, leading=gemm.n))
 
 
 def passed_as(scalar: Scalar) -> Array:

@@ -6,10 +6,14 @@ from functools import partial
 
 from fusescope.errors import UnsupportedError, advice
 from fusescope.export.contents import Contents, Files, passed_as
+from fusescope.export.formulas import PYTHON, Formulas
 from fusescope.export.vector import bound_type
-from fusescope.ir.calls import Scalar
+from fusescope.ir.calls import Scalar, SizeArgument
+from fusescope.ir.sizes import Real
 from fusescope.plan import ALIGNMENT, Argument
+from fusescope.plan.memory_planning import WORKSPACE_ALIGNMENT
 from fusescope.runtime.compilers.nvrtc import text_for_nvrtc
+from fusescope.targets import MAX_GRID
 
 
 def cupy_files(contents: Contents) -> Files:
@@ -30,7 +34,7 @@ def torch_files(contents: Contents) -> Files:
         digest.update(each.compiled.ptx.encode())
     vector = {}
     if gradient := contents.gradient:
-        vector = gradient.vector.files("data/gradient_")
+        vector = {path: data for case in gradient.cases for path, data in case.files.items()}
         digest.update(torch_files(gradient.contents)["kernels.py"])
     return vector | _files(contents, "torch", operator=f"{contents.name}_{digest.hexdigest()[:8]}")
 
@@ -42,6 +46,12 @@ def _files(contents: Contents, framework: str, operator: str | None) -> Files:
         "operator": operator,
         "alignment": ALIGNMENT,
         "bound_type": bound_type,
+        "py": Formulas(contents.parameters, PYTHON),
+        "passed": ", ".join(contents.parameters.values()),
+        "is_real": lambda guard: Real in (type(guard.left), type(guard.right)),
+        "size_dtypes": {argument.dtype.name for argument in contents.sizes.arguments},
+        "max_grid": MAX_GRID,
+        "slot_alignment": WORKSPACE_ALIGNMENT,
         "argument": partial(_argument, contents),
         "value_of": {name: f"arrays[{k}]" for k, name in enumerate(plan.inputs)}
         | {name: f"outputs[{k}]" for k, name in enumerate(plan.outputs)},
@@ -57,6 +67,12 @@ def _files(contents: Contents, framework: str, operator: str | None) -> Files:
 
 
 def _argument(contents: Contents, argument: Argument) -> str:
+    if isinstance(argument, SizeArgument):
+        text = Formulas(contents.parameters, PYTHON)(argument.formula)
+        if argument.dtype.name == "bfloat16":
+            return f'Scalar(_bfloat16_bits({text}), "uint16")'
+        text = f"_inverse({text})" if argument.is_inverse else text
+        return f'Scalar({text}, "{argument.dtype.name}")'
     if not isinstance(argument, Scalar):
         return f'"{contents.places[argument.buffer].name}"'
     if argument.is_struct:

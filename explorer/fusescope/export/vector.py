@@ -87,7 +87,7 @@ def _evaluated(build: Build, graph: Graph) -> Vector:
             break
     drawn = [Spec((min(graph[name].size, PERIOD),), graph[name].dtype) for name in graph.inputs]
     examples = [
-        spec if isinstance(array, Spec) else array.flat[:PERIOD]
+        spec if isinstance(array, Spec) or not array.size else array.flat[: spec.shape[0]]
         for spec, array in zip(drawn, build.capture.inputs(build.call), strict=True)
     ]
     for given in (examples, drawn):  # repeating an example may take an index out of range
