@@ -40,6 +40,8 @@ class Build:
     compilation: Compilation
     edits: Mapping[str, Launch] = field(default_factory=dict)
     forward: "Build | None" = None
+    original: "Build | None" = field(default=None, init=False)  # that it was resized from
+    _other_gradients: list["Build"] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         if self.options.dtype is not None and self.options.backward:
@@ -74,8 +76,8 @@ class Build:
     @property
     def split(self) -> Split | None:
         """Of a forward pass under `backward=True`, or of its gradient."""
-        build = self.forward or self
-        return cast(Differentiable, build.capture).split if build.options.backward else None
+        is_split = self.forward or self.options.backward
+        return cast(Differentiable, self.capture).split if is_split else None
 
     @property
     def own_outputs(self) -> tuple[str, ...]:
@@ -89,10 +91,13 @@ class Build:
         if self.forward or self.split is None:
             return None
         source, call = cast(Differentiable, self.capture).gradient(self.call)
-        capture = source.capture(call)
+        if self.original and (first := self.original.backward):
+            return first.resized(call) or first.for_call(call)
+        is_sized = isinstance(self.capture, SizedCapture)
+        capture = capture_with_sizes(source, call, is_sized)
         cuts = tuple(name for name in self.options.cuts if name in capture.graph.by_name)
         options = replace(self.options, cuts=cuts, schedule={}, reference=None, backward=False)
-        compilation = compile_graph(capture.graph, options)
+        compilation = compile_capture(capture, replace(options, dynamic=is_sized))
         return Build(self.given, source, call, capture, compilation, forward=self)
 
     def generated(self, name: str) -> Launch:
@@ -136,7 +141,9 @@ class Build:
         build = replace(self, call=call, capture=capture, compilation=compilation, edits={})
         launches = {x.name: x for x in compilation.plan.launches} if self.edits else {}
         edits = {x: self._resized_edit(launches[x]) for x in self.edits if x in launches}
-        return replace(build, edits=edits) if len(edits) == len(self.edits) else None
+        build = replace(build, edits=edits)
+        vars(build)["original"] = self.original or self
+        return build if len(edits) == len(self.edits) else None
 
     def _resized_edit(self, generated: Launch) -> Launch:
         edit, before = self.edits[generated.name], self.generated(generated.name)
@@ -151,6 +158,10 @@ class Build:
 
     def for_call(self, call: Call) -> "Build":
         """The same options for other arguments. If the graph changes, its schedule is dropped."""
+        # Each size has a Program for its gradient, and those share what they compile.
+        others = (self.original or self)._other_gradients
+        if found := next(filter(None, (each.resized(call) for each in others)), None):
+            return found
         capture = self.capture.again(call)
         if capture.graph is self.capture.graph:
             return replace(self, call=call, capture=capture)
@@ -160,7 +171,10 @@ class Build:
                 "examples, and these arguments give another program. Compile for these, and edit "
                 "that."
             )
-        return replace(self._unscheduled(capture, self.options), call=call)
+        build = replace(self._unscheduled(capture, self.options), call=call)
+        if self.forward and not isinstance(build.compilation.general, Plan):
+            others.append(build)
+        return build
 
     def _unscheduled(self, capture: Capture, options: Options) -> "Build":
         # Nodes that a pass makes, such as partial sums, depend on the shapes and the target.

@@ -4,10 +4,21 @@ import difflib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from fusescope.errors import OptionError, ShapeError, SizeNeededError
-from fusescope.frontends.base import Axes, Call, Capture, Eager, Effects, Kernels, Listing, Source
+from fusescope.frontends.base import (
+    Axes,
+    Call,
+    Capture,
+    Eager,
+    Effects,
+    Kernels,
+    Listing,
+    Source,
+    Spec,
+)
+from fusescope.frontends.gradients import Differentiable, Gradient, Split
 from fusescope.frontends.tracing import trees
 from fusescope.ir.dtypes import Array
 from fusescope.ir.graph import Graph
@@ -162,7 +173,9 @@ class SizedCapture:
         return self.inner.inputs(self._open(call))
 
     def run(self, kernels: Kernels, call: Call) -> Any:
-        result = self.inner.run(kernels, self._open(call))
+        return self._with_numbers(self.inner.run(kernels, self._open(call)))
+
+    def _with_numbers(self, result: Any) -> Any:
         if not self.effects.returns_sizes:
             return result
         return trees.map_leaves(lambda _, x: evaluated(x, self.sizes), result, "", trees.members)
@@ -177,3 +190,23 @@ class SizedCapture:
 
     def rivals(self, compiled: bool) -> Mapping[str, Eager]:
         return self.inner.rivals(compiled)
+
+    # Under backward=True
+
+    @cached_property
+    def split(self) -> Split | None:
+        split = cast(Differentiable, self.inner).split
+        return split and split.at(self.sizes)
+
+    def run_recorded(self, kernels: Kernels, call: Call, backward: Callable[..., Any]) -> Any:
+        inner = cast(Differentiable, self.inner)
+        return self._with_numbers(inner.run_recorded(kernels, self._open(call), backward))
+
+    def gradient(self, call: Call) -> tuple[Source, Call]:
+        source, named = cast(Differentiable, self.inner).gradient(self._open(call))
+        specs = (Spec(evaluated(x.shape, self.sizes), x.dtype) for x in named.args)
+        return source, replace(named, args=tuple(specs))
+
+    def whole(self, call: Call) -> Capture | None:
+        inner = cast(Gradient, self.inner).whole(call)
+        return inner and replace(self, inner=inner, named_graph=inner.graph)
