@@ -62,7 +62,6 @@ def _at(build: Build, values: Mapping[str, int]) -> Build:
         capture=replace(build.capture, sizes=sizes),
         compilation=replace(build.compilation, sizes=sizes),
         edits={},
-        forward=build.forward and _at(build.forward, values),
     )
 
 

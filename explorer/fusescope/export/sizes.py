@@ -1,4 +1,4 @@
-"""What an export needs of the run-time sizes: their names, their guards, and each launch's variants.
+"""What an export needs of the run-time sizes: names, guards, and each launch's variants.
 
 A program with fixed shapes is the case of no names, no guards and one variant.
 """
@@ -111,7 +111,7 @@ def _fixed_by_the_example(build: Build, names: Sequence[str]) -> OptionError:
 
 
 def _edited(build: Build, variant: Variant) -> Variant:
-    """An edit serves the sizes that its variant does, so that variant's guards become the export's."""
+    """An edit serves the sizes that its variant does, so those guards become the export's."""
     name = variant.launch.name
     edit = build.edits[name]
     if edit.grid != build.generated(name).grid:

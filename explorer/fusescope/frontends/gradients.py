@@ -1,11 +1,13 @@
 """What `backward=True` adds to a capture: one graph of a function and its gradient, cut in two."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 from fusescope.frontends.base import Call, Capture, Kernels, Source
 from fusescope.ir.graph import Graph
+from fusescope.ir.resizing import at_sizes
+from fusescope.ir.sizes import evaluated
 
 
 class Kept(NamedTuple):
@@ -35,6 +37,14 @@ class Split:
     reached: Sequence[int]  # those of them that have one, in the order of the backward outputs
     kept: Sequence[Kept]
 
+    def at(self, sizes: Mapping[str, int]) -> "Split":
+        """With numbers in the place of its run-time sizes."""
+        forward, backward, whole = (
+            at_sizes(x, sizes) for x in (self.forward, self.backward, self.whole)
+        )
+        kept = evaluated(self.kept, sizes)
+        return replace(self, forward=forward, backward=backward, whole=whole, kept=kept)
+
 
 class Differentiable(Capture, Protocol):
     """The capture of the forward pass. It has no split if no result has a gradient."""
@@ -52,5 +62,8 @@ class Differentiable(Capture, Protocol):
 class Gradient(Capture, Protocol):
     """The capture of the backward pass."""
 
+    @property
+    def split(self) -> Split | None: ...
+
     def whole(self, call: Call) -> Capture | None:
-        """For its own examples: the capture of `Split.whole`, which the framework can check."""
+        """For a call of Specs: the capture of `Split.whole`, which the framework can check."""

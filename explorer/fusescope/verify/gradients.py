@@ -11,7 +11,7 @@ from fusescope.ir.evaluator import evaluate
 
 
 def with_forward_pass(build: Build) -> Build | None:
-    """Of a gradient on its own examples: a build whose capture starts from the forward inputs.
+    """Of a gradient that is given Specs: a build whose capture starts from the forward inputs.
 
     Its plan is still the gradient's.
     """

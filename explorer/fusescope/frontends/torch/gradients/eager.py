@@ -12,6 +12,7 @@ from fusescope.frontends.torch.eager import EagerRun
 from fusescope.frontends.torch.gradients.trace import gradients_of
 from fusescope.frontends.torch.tensors import to_tensor
 from fusescope.frontends.tracing import trees
+from fusescope.ir.dtypes import Shape
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,15 @@ class TimedGradient:
 
     gradient: EagerGradient
     examples: Sequence[Any]
+    shapes: Sequence[Shape]  # of the gradient's inputs, after those examples
     _recorded: Any = field(default=None, init=False)
 
     def __call__(self, inputs: Sequence[Any]) -> Any:
         tangents = [to_tensor(x) for x in inputs[-len(self.gradient.differentiable) :]]
         if not all(isinstance(x, Tensor) and not x.is_meta for x in self.examples):
             raise UnsupportedError("the examples of the forward pass have no data.")
+        if [tuple(x.shape) for x in inputs] != list(self.shapes):
+            raise UnsupportedError("the examples of the forward pass have other sizes.")
         if self._recorded is None:
             copies = [x.detach().clone() for x in self.examples]
             self._recorded = self.gradient.after_forward(copies, lambda *both: both)

@@ -11,6 +11,7 @@ from fusescope.frontends.gradients import Kept
 from fusescope.ir.dtypes import is_float
 from fusescope.ir.graph import MATMULS, REDUCTIONS, SOURCES, VIEWS, Graph, Node
 from fusescope.ir.liveness import needed, reachable
+from fusescope.ir.sizes import typical
 
 READ, WRITE = 10, 11
 """The cost of a byte. Writing costs a little more, since it also holds memory."""
@@ -40,7 +41,7 @@ SCORES = "It is part of attention, whose scores grow with the square of the leng
 
 def size_of(node: Node) -> int:
     """In elements. Sizes only decide what is cheapest here, so the example's will do."""
-    return node.size
+    return typical(node.size)
 
 
 def _bytes(node: Node) -> int:
@@ -83,12 +84,10 @@ def what_to_keep(
         sources[node.name] = [node.name] if is_start else behind
         if node.name in used and node.name in cut:
             why = reasons.get(node.name) or SMALLEST.format(_listed(behind))
-            kept.append(Kept(node.name, True, _bytes(node), why))
+            kept.append(Kept(node.name, True, node.nbytes, why))
         elif node.name in used and node.computes:
             why = DRAWN if behind == [key] else CHEAP.format(_listed(behind))
-            kept.append(
-                Kept(node.name, False, _bytes(node), SCORES if node.name in scores else why)
-            )
+            kept.append(Kept(node.name, False, node.nbytes, SCORES if node.name in scores else why))
     return kept
 
 

@@ -40,7 +40,8 @@ def split(joint: Graph, derivative: Derivative, key: str | None) -> Split:
     saved = [joint[each.node] for each in kept if each.saved]
     written = {*joint.overwrites, *joint.overwrites.values()}
     stored = [_copy(x, names) if x.name in written else x for x in saved]
-    if sizes := _untold_sizes(joint, [*saved, *map(joint.__getitem__, tangents)]):
+    certain = [joint[tangents[0]]] if len(tangents) == 1 else []  # of several, any may be absent
+    if sizes := _untold_sizes(joint, [*saved, *certain]):
         stored += _empty((*sizes, 0), names)
         saved.append(stored[-1])
         kept.append(Kept(stored[-1].name, True, 0, SIZES))

@@ -139,10 +139,11 @@ class GradientTrace(Trace):
 
     def _tangent(self, output: Tracer, position: int, count: int) -> Tracer:
         unnamed = "output" if count == 1 else f"output_{position}"
-        name = self.variables.labels.get(self.read(output).name, unnamed)
+        value = self.read(output)
+        name = self.variables.labels.get(value.name, unnamed)
         with private.untraced():
             meta = torch.empty_like(output.meta, memory_format=torch.contiguous_format)
         before, self.builder.origin = self.builder.origin, Origin("input")
-        tangent = self.input(f"grad_{name}", meta, output.device)
+        node = self.builder.input(f"grad_{name}", value.shape, value.dtype)
         self.builder.origin = before
-        return tangent
+        return Tracer(meta, View(node), output.device)
