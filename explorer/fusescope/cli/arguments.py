@@ -27,6 +27,15 @@ def _add_source(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="an argument: an array such as 'x=float32[64,128]', or a scalar such as eps=1e-5",
     )
+    parser.add_argument(
+        "--dynamic",
+        action="append",
+        default=[],
+        metavar="ARRAY:AXIS=SIZE",
+        help="an axis whose size is given at run time, such as x:0=batch or x:0=batch,1=length; "
+        "or 'declared', for those that a model declares",
+    )
+    parser.add_argument("--backward", action="store_true", help="with --torch: the gradient too")
     parser.add_argument("--target", choices=TARGETS, help="default: the GPU present, else h100")
     parser.add_argument("--precision", choices=("exact", "fast"), default="exact")
 

@@ -1,4 +1,4 @@
-"""Reads `--input` values: an array's dtype and shape, or a constant."""
+"""Reads `--input` values, each an array's dtype and shape or a constant, and `--dynamic` ones."""
 
 import ast
 import re
@@ -7,10 +7,11 @@ from typing import Any
 
 from fusescope.errors import OptionError, warn
 from fusescope.frontends import spec
-from fusescope.frontends.base import Call, Spec
+from fusescope.frontends.base import Axes, Call, Spec
 
 _ARRAY = re.compile(r"(?:(?P<name>.*?)\s*[=:]\s*)?(?P<dtype>[\w.]+)\s*\[(?P<sizes>[^\[\]]*)\]")
 _SIZE = re.compile(r"0|[1-9][\d_]*")  # 024 is the end of 1,024
+_AXIS = re.compile(r"\s*(-?\d+)\s*=\s*(\w+)\s*")
 _QUOTES = "'\"\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}"
 _WORDS = {"true": True, "false": False, "none": None}
 _SHORT_DTYPES = {
@@ -35,6 +36,26 @@ def read_inputs(texts: Sequence[str]) -> Call:
         raise OptionError(f"--input {twice[0]} is given twice.")
     unnamed = tuple(value for name, value in inputs if not name)
     return Call(unnamed, {name: value for name, value in inputs if name})
+
+
+def read_dynamic(texts: Sequence[str]) -> Axes | bool:
+    """The `dynamic` option. A model's input may have a colon in its own name."""
+    if "declared" in texts:
+        if set(texts) != {"declared"}:
+            raise OptionError("--dynamic declared takes the model's own axes, so name no others.")
+        return True
+    found: dict[str, dict[int, str]] = {}
+    for text in texts:
+        array, _, axes = text.strip().strip(_QUOTES).rpartition(":")
+        for axis in map(_AXIS.fullmatch, axes.split(",")):
+            if not array or axis is None:
+                raise OptionError(
+                    f"Cannot read --dynamic {text!r}. Write the array, then each axis and the "
+                    "name of its size, as in x:0=batch,1=length."
+                )
+            if found.setdefault(array.strip(), {}).setdefault(int(axis[1]), axis[2]) != axis[2]:
+                raise OptionError(f"--dynamic gives axis {axis[1]} of {array} two names.")
+    return found or False
 
 
 def warn_if_no_array(call: Call) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fusescope.cli import scripts
-from fusescope.cli.inputs import read_inputs, warn_if_no_array
+from fusescope.cli.inputs import read_dynamic, read_inputs, warn_if_no_array
 from fusescope.cli.scripts import Script
 from fusescope.errors import FusescopeError, OptionError, advising_flags
 from fusescope.frontends import refuse_a_kernel
@@ -88,4 +88,5 @@ def _from_script(script: Script, given: Call, arguments: Namespace) -> Program:
 
 def _compile(source: Any, examples: tuple[Any, ...], arguments: Namespace) -> Program:
     with advising_flags():
-        return compile(source, *examples, target=arguments.target, precision=arguments.precision)
+        options = {key: getattr(arguments, key) for key in ("target", "precision", "backward")}
+        return compile(source, *examples, dynamic=read_dynamic(arguments.dynamic), **options)

@@ -1,19 +1,22 @@
 """What a self-check runs: the example's test vector, and one for each of a few other sizes."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fusescope.build import Build
-from fusescope.errors import UnsupportedError
-from fusescope.export.sizes import Sizes
+from fusescope.errors import IndexRangeError, UnsupportedError
+from fusescope.export.sizes import Sizes, sizes_of
 from fusescope.export.trials import trial_sizes
-from fusescope.export.vector import Vector
+from fusescope.export.vector import Vector, gradient_vector_of, vector_of
 from fusescope.frontends.dynamic import SizedCapture
-from fusescope.ir.dtypes import is_float
+from fusescope.ir.dtypes import Array, is_float
+from fusescope.ir.graph import Graph
+from fusescope.verify.examples import with_data
 from fusescope.verify.check import _framework_results
-from fusescope.verify.gradients import with_forward_pass
+from fusescope.verify.gradients import backward_inputs, with_forward_pass
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,23 @@ class Case:
         return self.vector.files(f"data/{self.prefix}")
 
 
-def cases_of(
-    build: Build, sizes: Sizes, vector_of: Callable[[Build], Vector], stem: str = ""
+def cases_of(build: Build, sizes: Sizes) -> list[Case]:
+    return _cases(build, sizes, "", vector_of, _confirm)
+
+
+def gradient_cases_of(backward: Build, sizes: Sizes) -> list[Case]:
+    """From the forward inputs and the outputs' gradients to the inputs' gradients."""
+    assert backward.forward is not None
+    both = replace(sizes, guards=(*sizes_of(backward.forward).guards, *sizes.guards))
+    return _cases(backward, both, "gradient_", gradient_vector_of, _confirm_gradient)
+
+
+def _cases(
+    build: Build,
+    sizes: Sizes,
+    stem: str,
+    vector_of: Callable[[Build], Vector],
+    confirm: Callable[[Build, Vector], bool],
 ) -> list[Case]:
     cases, capture = [Case(sizes.example, vector_of(build), stem)], build.capture
     if not isinstance(capture, SizedCapture) or not sizes.example or _takes_offsets(build):
@@ -39,10 +57,10 @@ def cases_of(
     for values in trial_sizes(sizes, capture.named_graph):
         other = _at(build, values)
         vector, graph = vector_of(other), other.capture.graph
-        is_empty = not any(graph[name].size for name in graph.outputs)
-        # With no bounds, an index may be out of range for these sizes.
-        if any(x.size for x in vector.bounds) or (is_empty and not build.plan.index_errors):
-            is_confirmed = _confirm((stem and with_forward_pass(other)) or other, vector, values)
+        if not any(x.size for x in vector.bounds) and any(graph[x].size for x in graph.outputs):
+            continue
+        with contextlib.suppress(IndexRangeError):  # as any index into an empty axis is
+            is_confirmed = confirm(other, vector)
             cases.append(Case(values, vector, f"sizes_{len(cases)}/{stem}", is_confirmed))
     return cases
 
@@ -65,13 +83,23 @@ def _at(build: Build, values: Mapping[str, int]) -> Build:
     )
 
 
-def _confirm(build: Build, vector: Vector, values: Mapping[str, int]) -> bool:
-    """The graph was traced at other sizes, so it cannot vouch for itself at these."""
-    graph = build.capture.graph
-    if build.plan.has_loaded or len(vector.patterns) != len(graph.inputs):
-        return False
+def _inputs(graph: Graph, vector: Vector) -> list[Array]:
     pairs = zip(graph.inputs, vector.patterns, strict=True)
-    inputs = [np.resize(pattern, graph[name].shape) for name, pattern in pairs]
+    return with_data(graph, [np.resize(pattern, graph[name].shape) for name, pattern in pairs])
+
+
+def _confirm_gradient(backward: Build, vector: Vector) -> bool:
+    if whole := with_forward_pass(backward):
+        # The check runs all of the forward pass, with indices that the gradient may not need.
+        backward_inputs(backward, _inputs(whole.capture.graph, vector))
+    return whole is not None and _confirm(whole, vector)
+
+
+def _confirm(build: Build, vector: Vector) -> bool:
+    """The graph was traced at other sizes, so it cannot vouch for itself at these."""
+    if build.plan.has_loaded:
+        return False
+    inputs, values = _inputs(build.capture.graph, vector), build.compilation.sizes
     results, disputes = _framework_results(build, inputs, [], lambda: None)
     for name, dispute in disputes.items():
         where = ", ".join(f"{size} = {value}" for size, value in values.items())

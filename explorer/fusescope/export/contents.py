@@ -10,12 +10,12 @@ import numpy as np
 from fusescope.build import Build
 from fusescope.codegen.identifiers import TEMPLATE_VARIABLES, identifier, reserved
 from fusescope.errors import OptionError, advice
-from fusescope.export.cases import Case, cases_of
+from fusescope.export.cases import Case, cases_of, gradient_cases_of
 from fusescope.export.formulas import PYTHON, Formulas, divides_by_a_size
 from fusescope.export.prebuilt import Prebuilt, prebuilt_kernels
 from fusescope.export.signature import Signature, signature_of
 from fusescope.export.sizes import Sizes, sizes_of
-from fusescope.export.vector import Vector, gradient_vector_of, vector_of
+from fusescope.export.vector import Vector
 from fusescope.frontends.gradients import Split
 from fusescope.ir.calls import Scalar
 from fusescope.ir.dtypes import Array, DType, is_half
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 Files = dict[str, bytes]
 
 PACKING = 256  # each weight, and the status word, starts at a multiple of this
+MOST_ALONE = 4  # outputs that each get a gradient of their own
 LAUNCHER_WORDS = """
     stream weights workspace cublas error code arguments arrays launch multiply validate size_t
     int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t uintptr_t dim3 std message
@@ -71,11 +72,25 @@ class Gradient:
 
     @functools.cached_property
     def cases(self) -> list[Case]:
-        """From the forward inputs and the outputs' gradients to the inputs' gradients."""
-        assert self.build.forward is not None
-        sizes, forward = self.contents.sizes, sizes_of(self.build.forward)
-        both = replace(sizes, guards=(*forward.guards, *sizes.guards))
-        return cases_of(self.build, both, gradient_vector_of, "gradient_")
+        return gradient_cases_of(self.build, self.contents.sizes)
+
+    @functools.cached_property
+    def alone(self) -> dict[int, "Gradient"]:
+        """For each of a few outputs, the gradient if no other is used. Zeros in the place of the
+        others' would not do, because zero times an infinite derivative is NaN."""
+        split, call, found = self.split, self.build.call, dict[int, Gradient]()
+        if not 1 < len(split.differentiable) <= MOST_ALONE:
+            return found
+        reached, saved = (
+            dict(zip(split.backward.outputs, split.reached, strict=True)),
+            len(split.saved),
+        )
+        for position, output in enumerate(split.differentiable, saved):
+            args = (x if k < saved or k == position else None for k, x in enumerate(call.args))
+            build = self.build.for_call(replace(call, args=tuple(args)))
+            own = replace(split, reached=[reached[name] for name in build.capture.graph.outputs])
+            found[output] = Gradient(build, own, contents_of(build))
+        return found
 
 
 @dataclass(frozen=True)
@@ -230,7 +245,7 @@ def contents_of(build: Build) -> Contents:
         gemms,
         signature_of(build),
         notes_of(build),
-        cases_of(build, sizes, vector_of),
+        cases_of(build, sizes),
         sizes,
         parameters,
         prebuilt_kernels(sizes.to_compile),

@@ -32,11 +32,15 @@ def torch_files(contents: Contents) -> Files:
         digest.update(data)
     for each in contents.images:
         digest.update(each.compiled.ptx.encode())
-    vector = {}
+    more = {}
     if gradient := contents.gradient:
-        vector = {path: data for case in gradient.cases for path, data in case.files.items()}
+        more = {path: data for case in gradient.cases for path, data in case.files.items()}
         digest.update(torch_files(gradient.contents)["kernels.py"])
-    return vector | _files(contents, "torch", operator=f"{contents.name}_{digest.hexdigest()[:8]}")
+        for output, alone in gradient.alone.items():
+            inner = alone.contents.files | torch_files(alone.contents)
+            more |= {f"backward/output_{output}/{path}": data for path, data in inner.items()}
+            digest.update(inner["kernels.py"])
+    return more | _files(contents, "torch", operator=f"{contents.name}_{digest.hexdigest()[:8]}")
 
 
 def _files(contents: Contents, framework: str, operator: str | None) -> Files:

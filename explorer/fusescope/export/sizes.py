@@ -7,7 +7,7 @@ import keyword
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from fusescope.build import Build
 from fusescope.codegen.identifiers import identifier
@@ -96,7 +96,8 @@ def sizes_of(build: Build) -> Sizes:
         buffers[name] = replace(buffers[name], shape=traced[original].shape)
     plan = replace(general.named, buffers=buffers, launches=tuple(map(_merged, variants)))
     axes = {str(size) for name in plan.inputs for size in buffers[name].shape}
-    example = {name: size for name, size in capture.sizes.items() if name in axes}
+    first = build.forward.capture if build.forward else capture  # a gradient keeps that order
+    example = {x: capture.sizes[x] for x in cast(SizedCapture, first).sizes if x in axes}
     sizes = Sizes(plan, variants, example, strongest(guards), general.slots)
     if untold := {symbol.name for symbol in symbols_in([*sizes.formulas()])} - axes:
         raise _fixed_by_the_example(build, sorted(untold))
