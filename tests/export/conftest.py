@@ -1,7 +1,9 @@
 """Programs to export, and the stand-in driver that runs an export's kernels under the emulator."""
 
+import importlib.util
 import os
 import subprocess
+import sys
 from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
@@ -11,6 +13,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import fusescope as fs
+from fusescope.export.sizes import sizes_of
 from fusescope.ir.calls import Scalar
 from fusescope.plan import Code
 from fusescope.runtime.compilers.ptx import ptx_of
@@ -83,6 +86,31 @@ def loaded():
     return program.edit(last.name, last.source.replace("2.0f", "fminf(int64_t(2), FLT_MAX)"))
 
 
+@pytest.fixture
+def imported(stand_in, monkeypatch):
+    """Imports a file of an export, to run on the stand-in GPU. CPU tensors play CUDA ones."""
+    import cupy
+
+    stand_in.become("h100")
+
+    def ours():
+        return [name for name in sys.modules if name.startswith("kernels_backward")]
+
+    def imported(path):
+        spec = importlib.util.spec_from_file_location(path.stem, path)
+        monkeypatch.setitem(sys.modules, path.stem, module := importlib.util.module_from_spec(spec))
+        spec.loader.exec_module(module)
+        if hasattr(module, "DEVICE_TYPE"):
+            stand_in.holds = lambda address: True
+            for each in (module, *map(sys.modules.get, ours())):
+                each.DEVICE_TYPE, each._current_stream = "cpu", lambda device: cupy.cuda.Stream()
+        return module
+
+    yield imported
+    for name in ours():
+        del sys.modules[name]
+
+
 @dataclass
 class Driver:
     library: Path
@@ -92,8 +120,8 @@ class Driver:
         """For a process in which the kernels that `folder` holds run under the emulator."""
         compiler = find_compiler()
         lines = [native_emulator(compiler)._name]
-        for launch in program._build.plan.launches:
-            if launch.source is not None:
+        for launch in sizes_of(program._build).to_compile.launches:
+            if launch.source is not None and not launch.name.endswith("_wide"):
                 exported, name = launch, launch.name
                 if launch.loaded:
                     name = ptx_of(launch, program._build.plan.target.architecture).entry

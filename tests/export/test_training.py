@@ -1,8 +1,6 @@
 """Exports with a gradient, and the way to run that never waits, on the stand-in GPU."""
 
-import importlib.util
 import json
-import sys
 
 import numpy as np
 import pytest
@@ -33,20 +31,6 @@ def program():
     return fs.compile(Layer(), *examples(), target="h100", backward=True)
 
 
-@pytest.fixture
-def imported(stand_in, monkeypatch):
-    stand_in.become("h100")
-
-    def imported(path):
-        spec = importlib.util.spec_from_file_location(path.stem, path)
-        monkeypatch.setitem(sys.modules, path.stem, module := importlib.util.module_from_spec(spec))
-        spec.loader.exec_module(module)
-        return module
-
-    yield imported
-    sys.modules.pop("kernels_backward", None)
-
-
 def test_the_torch_op_trains_eagerly_and_compiled(
     program, stand_in, imported, monkeypatch, tmp_path, capsys
 ):
@@ -54,9 +38,6 @@ def test_the_torch_op_trains_eagerly_and_compiled(
 
     program.export(tmp_path, "torch")
     kernels = imported(tmp_path / "kernels.py")
-    for each in (kernels, kernels.backward):  # CPU tensors play CUDA ones
-        each.DEVICE_TYPE, each._current_stream = "cpu", lambda device: cupy.cuda.Stream()
-    stand_in.holds = lambda address: True
     layer, (x, ids, shift) = Layer(), examples()
 
     def gradients(run):

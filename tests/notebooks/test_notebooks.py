@@ -73,6 +73,15 @@ CLAIMS = {
         "Two small kernels first": "[each.flops > 0 for each in Out[5]] == [False, False, True]",
         "has a `library` row": "'library' in Out[3].index",
     },
+    "07": {
+        "saves its inputs and one value for each row": (
+            "program.saved.query('saved').bytes.tolist() == [4 * x.numel(), 4 * 256, 4 * 4 * 16]"
+        ),
+        "only the gradient has one": (
+            "all(each in Path('rms-torch/README.md').read_text() "
+            "for each in ('there are no guards', 'The gradient also needs'))"
+        ),
+    },
     "08": {
         "fuses like any other": "len(launches(capped_softmax, x)) == 1",
         "The ops around it still fuse": "len(program.kernels) == 2 and Out[3].ok",

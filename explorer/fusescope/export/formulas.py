@@ -67,7 +67,9 @@ class Formulas:
     def _double(self, value: Any) -> str:
         if type(value) is Size:
             return self.language.as_double.format(self(value))
-        return f"({self(value)})" if type(value) is Real else self(float(value))
+        if type(value) is not Real:
+            return self(float(value))
+        return self(value) if value.op == "**" else f"({self(value)})"
 
     def condition(self, guards: Iterable[SizeGuard]) -> str:
         return self.language.both.join(self.conditions(guards))
