@@ -9,7 +9,7 @@ import pytest
 
 import fusescope as fs
 from fusescope.cli import main
-from fusescope.cli.inputs import read_inputs
+from fusescope.cli.inputs import read_dynamic, read_inputs
 
 DOUBLE = "def f(x):\n    return x * 2\n"
 TORCH = """
@@ -176,3 +176,21 @@ def test_the_advice_works_and_python_keeps_its_own(export):
     assert "pass --overwrite." in export("rows.onnx", "x=float32[1,12]", "shape=[3,4]")[1]
     with pytest.raises(fs.FusescopeError, match=r"fs\.spec"):
         fs.compile("rows.onnx")
+
+
+def test_dynamic_names_axes_and_backward_adds_the_gradient(export):
+    flags = ["--torch", "--backward", "--dynamic", "x:0=rows"]
+    assert "tanhf" in export("net.py:model", "x=float32[4,8]", flags=flags)[0]
+    assert "`float32[rows, 4]`" in Path("out/README.md").read_text()
+    assert "int64_t rows" in Path("out/backward/net_backward_kernels.h").read_text()
+    flags = ["--dynamic", "declared", "--input", "shape=[-1,4]"]
+    assert "tanhf" in export("rows.onnx", "x=float32[2,12]", flags=flags)[0]
+    assert "`float32[n * 3, 4]`" in Path("out/README.md").read_text()
+
+
+def test_dynamic_values():
+    texts = ["x:0=batch, -1=length", "ids:0:0=batch"]
+    assert read_dynamic(texts) == {"x": {0: "batch", -1: "length"}, "ids:0": {0: "batch"}}
+    for texts in (["x"], ["0=n"], ["x:n"], ["x:0=n", "x:0=m"], ["declared", "x:0=n"]):
+        with pytest.raises(fs.FusescopeError, match="--dynamic"):
+            read_dynamic(texts)

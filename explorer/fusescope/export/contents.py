@@ -38,8 +38,8 @@ LAUNCHER_WORDS = """
     int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t uintptr_t dim3 std message
     INFINITY NAN Prebuilt Struct
 """
-WORDS_FOR_SIZES = "quotient inverse rounded slots offsets bytes fit Grid Leading"
-MODULE_WORDS = "np max runtime type shapes"
+WORDS_FOR_SIZES = "bytes fit inverse offsets quotient slots"
+MODULE_WORDS = "all max np runtime type"
 
 
 @dataclass(frozen=True)

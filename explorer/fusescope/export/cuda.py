@@ -134,7 +134,7 @@ def _narrowed(contents: Contents) -> list[tuple[int, int]]:
         for launch in contents.sizes.launches
         for x in launch.arguments
         if launch.is_handwritten and isinstance(x, SizeArgument) and is_integer(x.dtype)
-        if x.dtype.itemsize < 8 and not launch.edited
+        if x.dtype.itemsize < 8
     ]
     for x in contents.gemms.values():
         found += [(size, INT_MAX) for size in (x.m, x.n, x.k, x.count, x.a.leading, x.b.leading)]

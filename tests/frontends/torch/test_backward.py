@@ -11,6 +11,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 import fusescope as fs
+from fusescope import build
 from fusescope.frontends.torch.gradients import splitting
 from fusescope.frontends.torch.gradients.trace import Derivative
 from fusescope.ir.evaluator import evaluate
@@ -20,7 +21,7 @@ from fusescope.views.catalogue import Catalogue
 @pytest.fixture
 def evaluator(monkeypatch):
     def run(program, inputs):
-        return [*map(np.array, evaluate(program.graph, inputs))]
+        return [*map(np.array, evaluate(program._build.compilation.graph, inputs))]
 
     monkeypatch.setattr(fs.Program, "_run", run)
 
@@ -321,3 +322,49 @@ def test_a_size_that_nothing_saved_has_reaches_the_gradient_as_an_empty_shape():
     split = splitting.split(joint, Derivative({0: "grad_output"}, [0], {0: nodes[-1]}), None)
     assert [split.backward[name].shape for name in split.backward.inputs] == [(3, 0), ()]
     assert evaluate(split.forward, [np.ones((3, 5))])[split.saved[0]].shape == (3, 0)
+
+
+SIZES = {"x": {0: "batch", 1: "length"}}
+
+
+def test_one_compile_of_each_half_serves_all_sizes(evaluator, monkeypatch):
+    norm = nn.RMSNorm(4)
+
+    def two(x):
+        return norm(x).flatten(0, 1)[::2].sin(), x.relu().sqrt().mean(1)
+
+    compiles, compile_graph = [], build.compile_graph
+    monkeypatch.setattr(build, "compile_graph", lambda *x: compiles.append(x) or compile_graph(*x))
+    program = compiled(two, leaf(4, 6, 4), dynamic=SIZES)
+    for shape in [(3, 5, 4), (1, 1, 4), (0, 3, 4), (4, 6, 4), (2, 9, 4)]:
+        x = (torch.rand(shape) + 1).requires_grad_()
+        assert_same_gradients(
+            program, two, [x], lambda y: y[0].sum() + y[1].sum(), [x, norm.weight]
+        )
+        assert_same_gradients(program, two, [leaf(*shape)], lambda y: y[0].sum())
+    assert len(compiles) == 3  # the third is the gradient without the second result
+    gradient = program.backward
+    assert [str(size) for size in gradient.graph["grad_x"].shape] == ["batch", "length", "4"]
+    assert gradient._build.compilation.sizes == {"batch": 4, "length": 6}
+    assert saved(program)["x"] == 4 * 6 * 4 * 4
+
+
+def test_sizes_reach_a_gradient_that_saves_nothing_and_guards_trace_again(evaluator):
+    def either(x):
+        return x.mean() if x.shape[1] > 3 else x.sum() * 2, x[:1] * 3
+
+    program = compiled(either, leaf(2, 5), dynamic=SIZES)
+    for shape in [(7, 4), (3, 2), (1, 3), (2, 8)]:
+        assert_same_gradients(program, either, [leaf(*shape)], lambda y: y[0])
+    sizes = torch.empty(2, 3, 0, dtype=torch.bool)
+    with pytest.raises(fs.FusescopeError, match="is the gradient for sizes with length >= 4"):
+        program.backward(sizes, torch.ones(()), None)
+    with pytest.raises(fs.FusescopeError, match=r"of float32\[1, length\], not float32\[1, 4\]"):
+        program.backward(sizes.new_empty(2, 6, 0), None, torch.ones(1, 4))
+
+
+def test_a_gradient_is_checked_against_pytorch_at_other_sizes():
+    gradient = compiled(lambda x: x.exp(), leaf(2, 5), dynamic=SIZES).backward
+    report = gradient.check(fs.spec((3, 7)), fs.spec((3, 7)))
+    assert report.ok and "come from evaluating the forward pass" in str(report.notes)
+    assert "evaluator" not in str(report.notes)
