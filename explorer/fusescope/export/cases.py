@@ -14,8 +14,8 @@ from fusescope.export.vector import Vector, gradient_vector_of, vector_of
 from fusescope.frontends.dynamic import SizedCapture
 from fusescope.ir.dtypes import Array, is_float
 from fusescope.ir.graph import Graph
-from fusescope.verify.examples import with_data
 from fusescope.verify.check import _framework_results
+from fusescope.verify.examples import with_data
 from fusescope.verify.gradients import backward_inputs, with_forward_pass
 
 

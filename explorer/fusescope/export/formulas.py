@@ -61,8 +61,9 @@ class Formulas:
         return self.language.power.format(a, b) if value.op == "**" else f"{a} {value.op} {b}"
 
     def _quotient(self, of: str, by: str, may_be_zero: bool) -> str:
-        language = self.language
-        return (language.checked_quotient if may_be_zero else language.quotient).format(of, by)
+        if may_be_zero:
+            return self.language.checked_quotient.format(of, by)
+        return self.language.quotient.format(of, by)
 
     def _double(self, value: Any) -> str:
         if type(value) is Size:

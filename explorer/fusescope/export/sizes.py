@@ -42,6 +42,11 @@ class Sizes:
         return [x for each in self.launches for x in each.arguments if isinstance(x, SizeArgument)]
 
     @property
+    def comparisons(self) -> list[SizeGuard]:
+        """The guards, and the conditions of the variants."""
+        return [*self.guards, *(g for each in self.variants for x in each for g in x.guards)]
+
+    @property
     def to_compile(self) -> Plan:
         """Every variant in turn, with numbers in the place of its sizes."""
 
@@ -58,8 +63,7 @@ class Sizes:
         """All that the host works out, in tuples that may also hold numbers."""
         yield from (buffer.nbytes for buffer in self.plan.buffers.values())
         yield from (buffer.shape for buffer in self.plan.buffers.values())
-        every = [variant for each in self.variants for variant in each]
-        yield from ((x.left, x.right) for each in (self, *every) for x in each.guards)
+        yield from ((guard.left, guard.right) for guard in self.comparisons)
         yield from (launch.grid for launch in self.launches)
         yield from (argument.formula for argument in self.arguments)
         for gemm in (launch.gemm for launch in self.launches if launch.gemm):

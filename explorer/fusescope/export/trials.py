@@ -56,7 +56,7 @@ def _reached(values: Values, launches: Sequence[Sequence[Variant]]) -> set[tuple
 
 
 def _candidates(sizes: Sizes, graph: Graph) -> Iterator[Values]:
-    guards = [*sizes.guards, *(g for each in sizes.variants for x in each for g in x.guards)]
+    guards = sizes.comparisons
     limits = {x for g in guards for x in (g.left, g.right) if type(x) is int and x < MOST_ELEMENTS}
     near = {n + step for n in (*limits, *sizes.example.values()) for step in (-1, 0, 1, 8)}
     pool = sorted(n for n in {*SMALL, *near} if n >= 0)

@@ -4,12 +4,12 @@ Each long row is cut into chunks, which blocks reduce side by side; a second op 
 results. That needs no atomics, so every run gives the same bits.
 """
 
-from fusescope.ir.liveness import ancestors
 from fusescope.ir.access import reduced_length
 from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import INT64, accumulator_of, is_float
 from fusescope.ir.graph import ARG_REDUCTIONS, REDUCTIONS, SCANS, Graph, Node
 from fusescope.ir.layout import reads_across_rows, reads_both_ways
+from fusescope.ir.liveness import ancestors
 from fusescope.ir.ops import COMBINERS
 from fusescope.ir.sizes import bounded, typical
 from fusescope.options import Options

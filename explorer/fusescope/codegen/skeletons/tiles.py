@@ -58,7 +58,10 @@ class TileLoop:
         for each in guard:
             if each.expr.variables == index.variables:
                 (stem,) = index.variables
-                name, nearest = self.writer.own(f"{stem}_inside", stem), least(each.expr, extent - width)
+                name, nearest = (
+                    self.writer.own(f"{stem}_inside", stem),
+                    least(each.expr, extent - width),
+                )
                 self.body.append(Let(self.tag, index_dtype(extent), name, nearest))
                 return counter(name, extent, width)
         return index
