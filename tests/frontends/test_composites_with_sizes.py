@@ -103,7 +103,7 @@ CASES = {
     "align_corners": (resized("align_corners"), ANY),
     "grid": (sampled, ANY),
 }
-NEED_PIXELS = ("half_pixel", "align_corners", "grid")
+NEED_PIXELS = ("attention", "half_pixel", "align_corners", "grid")
 
 
 def built(build, n, h, w):

@@ -190,6 +190,15 @@ def test_sizes_that_defeat_a_proof_are_fixed_by_a_guard():
         np.testing.assert_allclose(program(x), f(x), atol=1e-5, strict=True)
 
 
+def test_a_size_that_a_guard_fixes_is_traced_as_a_number():
+    def f(x):
+        return x.reshape(x.shape[1], -1) if x.shape[0] == 1 else x
+
+    program = fs.compile(f, normal(1, 8), dynamic=ROWS)
+    assert guards_of(program) == ["batch == 1"]
+    assert "batch" not in repr(program.graph) and "length" in repr(program.graph)
+
+
 def test_a_sort_is_padded_to_the_width_that_it_guards():
     program = fs.compile(lambda x: np.argsort(x, kind="stable"), normal(2, 100), dynamic=ROWS)
     x = np.array([[np.nan, 3, np.inf, np.nan, -1]], "f")

@@ -82,7 +82,7 @@ class SizeParameters:
             if name in used
         ]
         used |= _names(divisors)
-        order = list(_axes(self._graph))
+        order = list(self._graph.named_axes)
         needed = [(key, x) for key, x in self._found.items() if x.name in used]
         needed.sort(key=lambda pair: order.index(pair[0]) if pair[0] in order else len(order))
         self.arguments = [argument for _, argument in needed]
@@ -179,7 +179,7 @@ class SizeParameters:
         high = BEYOND_AN_INT if self._is_wide else 1
         if isinstance(atom, Symbol):
             size = named(atom.name, atom.example)
-            origin = _axes(self._graph).get(atom.name, "a size given at run time")
+            origin = self._graph.named_axes.get(atom.name, "a size given at run time")
             return Variable(self._argument(atom.name, atom.name, size, origin), 0, high, 0)
         size = of_terms(of_atom(atom))
         if (by := as_number(atom.by)) is None:
@@ -220,16 +220,6 @@ class SizeParameters:
 def _reach(atom: Integer) -> int:
     """A range that is empty at some sizes has a highest value below zero there."""
     return magnitude(atom.high + 1) + (0 if at_most(0, atom.low) else magnitude(atom.low))
-
-
-def _axes(graph: Graph) -> dict[str, str]:
-    """For each named size, where a call gives it."""
-    found: dict[str, str] = {}
-    for node in map(graph.__getitem__, graph.inputs):
-        for axis, size in enumerate(node.shape):
-            if is_dynamic(size):
-                found.setdefault(str(size), f"axis {axis} of {node.name}")
-    return found
 
 
 def _names(body: list[Statement]) -> set[str]:

@@ -49,6 +49,7 @@ class Generator:
     memory: Memory
     late: Container[str]
     _aligned_graphs: dict[Hashable, Graph] = field(default_factory=dict)
+    _units: dict[Hashable, Units] = field(default_factory=dict)
 
     def variants(self, name: str, group: Group) -> list[Variant]:
         options = self.options
@@ -76,7 +77,13 @@ class Generator:
         return draft(flow, chosen, options, self.memory, in_place, is_wide)
 
     def _for_all_sizes(self, name: str, group: Group) -> list[Variant]:
-        units = self._useful_units(name, group)
+        nodes = map(
+            self.graph.__getitem__, sorted(group.demands, key=self.graph.position.__getitem__)
+        )
+        look = *((x.op, x.shape, x.dtype) for x in nodes), str(self.options.schedule.get(name))
+        if look not in self._units:  # any units are right, and equal layers want the same
+            self._units[look] = self._useful_units(name, group)
+        units = self._units[look]
         aligned = self._aligned(group, units)
         multiples = [
             SizeGuard(named(x.name, 0) % (unit * x.unit), "==", 0, "its vectors are aligned")

@@ -14,7 +14,7 @@ from fusescope.export.vector import Vector, gradient_vector_of, vector_of
 from fusescope.frontends.dynamic import SizedCapture
 from fusescope.ir.dtypes import Array, is_float
 from fusescope.ir.graph import Graph
-from fusescope.verify.check import _framework_results
+from fusescope.verify.check import framework_results
 from fusescope.verify.examples import with_data
 from fusescope.verify.gradients import backward_inputs, with_forward_pass
 
@@ -100,7 +100,7 @@ def _confirm(build: Build, vector: Vector) -> bool:
     if build.plan.has_loaded:
         return False
     inputs, values = _inputs(build.capture.graph, vector), build.compilation.sizes
-    results, disputes = _framework_results(build, inputs, [], lambda: None)
+    results, disputes = framework_results(build, inputs, [], lambda: None)
     for name, dispute in disputes.items():
         where = ", ".join(f"{size} = {value}" for size, value in values.items())
         raise UnsupportedError(

@@ -1,7 +1,7 @@
 """Captures a program with named sizes, and finds their values in each call."""
 
 import difflib
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
@@ -22,8 +22,8 @@ from fusescope.frontends.gradients import Differentiable, Gradient, Split
 from fusescope.frontends.tracing import trees
 from fusescope.ir.dtypes import Array
 from fusescope.ir.graph import Graph
-from fusescope.ir.resizing import at_sizes, refined
-from fusescope.ir.sizes import SizeGuard, evaluated, named, symbols_in
+from fusescope.ir.resizing import at_sizes, known_of, refined
+from fusescope.ir.sizes import SizeGuard, evaluated, is_dynamic, named, symbols_in
 
 STAND_IN = 2
 """Frameworks take short cuts for 0 and 1 that would become guards, so a trace tries this first."""
@@ -80,25 +80,39 @@ def capture_with_sizes(source: Source, call: Call, wanted: Axes | bool) -> Captu
         return source.capture(call)
     sizes = sizes_in(source, call, axes) or {}
     tried = {name: max(size, STAND_IN) for name, size in sizes.items()}
+    fixed: dict[str, str] = {}  # the sizes that are traced as numbers, each with the cause
     while True:
+        fixed |= {name: "the example" for name in tried if not tried[name] and name not in fixed}
         try:
-            inner, symbols = _captured(source, call, axes, tried)
+            inner, symbols = _captured(source, call, axes, tried, fixed)
         except Exception as error:  # the real sizes will tell whether the fault is the program's
             if tried == sizes or isinstance(error, SizeNeededError):
                 raise
             tried = sizes
             continue
-        empty = [SizeGuard(named(x, 0), "==", 0, "the example") for x in tried if not tried[x]]
-        guards = (*empty, *inner.graph.guards)
+        pins = (SizeGuard(named(x, tried[x]), "==", tried[x], why) for x, why in fixed.items())
+        guards = (*pins, *inner.graph.guards)
         failed = [(guard.left, guard.right) for guard in guards if not guard.holds(sizes)]
-        if not failed or tried == sizes:
+        if failed and tried != sizes:  # only the sizes that those guards name lose their stand-ins
+            real = {**tried, **{symbol.name: sizes[symbol.name] for symbol in symbols_in(failed)}}
+            tried = sizes if real == tried else real
+        elif found := _fixed_by(inner.graph.guards, tried):
+            fixed |= found  # and the frontend's rules can then take their short cuts
+        else:
             break
-        # Only the sizes that those guards name give up their stand-ins.
-        real = {**tried, **{symbol.name: sizes[symbol.name] for symbol in symbols_in(failed)}}
-        tried = sizes if real == tried else real
     least = {name: max(size, 1) for name, size in sizes.items()}
     graph = refined(replace(inner.graph, guards=guards), least if passes(guards, least) else tried)
     return SizedCapture(source, wanted, axes, symbols, inner, graph, sizes, source.signature(call))
+
+
+def _fixed_by(guards: Sequence[SizeGuard], examples: Mapping[str, int]) -> dict[str, str]:
+    """The sizes that can have only one value, each with the first line that compares it."""
+    known = known_of(guards, symbols_in([(x.left, x.right) for x in guards]), examples)
+    return {
+        symbol.name: next(x.place for x in guards if symbol in symbols_in((x.left, x.right)))
+        for symbol, size in known.items()
+        if not is_dynamic(size)
+    }
 
 
 def passes(guards: Sequence[SizeGuard], sizes: Mapping[str, int]) -> bool:
@@ -109,12 +123,10 @@ Symbols = Mapping[str, Mapping[int, int]]
 
 
 def _captured(
-    source: Source, call: Call, axes: Axes, examples: Mapping[str, int]
+    source: Source, call: Call, axes: Axes, examples: Mapping[str, int], fixed: Container[str]
 ) -> tuple[Capture, Symbols]:
-    symbols = {
-        array: {axis: examples[name] and named(name, examples[name]) for axis, name in own.items()}
-        for array, own in axes.items()
-    }
+    sizes = {name: size if name in fixed else named(name, size) for name, size in examples.items()}
+    symbols = {array: {k: sizes[name] for k, name in own.items()} for array, own in axes.items()}
     return source.capture(replace(call, sizes=symbols)), symbols
 
 

@@ -141,6 +141,16 @@ class Graph:
     def is_dynamic(self) -> bool:
         return any(node.op == "size" or is_dynamic(*node.shape) for node in self.nodes)
 
+    @cached_property
+    def named_axes(self) -> dict[str, str]:
+        """For each run-time size, where a call gives it."""
+        found: dict[str, str] = {}
+        for node in map(self.__getitem__, self.inputs):
+            for axis, size in enumerate(node.shape):
+                if is_dynamic(size):
+                    found.setdefault(str(size), f"axis {axis} of {node.name}")
+        return found
+
     def __getitem__(self, name: str) -> Node:
         return self.by_name[name]
 

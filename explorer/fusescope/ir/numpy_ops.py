@@ -22,9 +22,10 @@ def index_error(node: Node, size: int, is_repeated: bool = False) -> str:
     if "error" in node.attrs and not is_repeated:
         return f"{node.attrs['error']}{place}."
     place = " or another result of its line" * is_repeated + place
+    lowest = f"-({size})" if " " in f"{size}" else f"-{size}" if size else 0
     return (
         f"An index in {node.name}{place} is out of range for an axis of size {size}. "
-        f"Indices must lie between {-size} and {size - 1}, and some ops take no negative ones."
+        f"Indices must lie between {lowest} and {size - 1}, and some ops take no negative ones."
     )
 
 

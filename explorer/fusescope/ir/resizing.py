@@ -61,13 +61,20 @@ def refined(graph: Graph, examples: Mapping[str, int]) -> Graph:
     """With what its guards say of each size built into that size, so that proofs can use it.
     `examples`, which pass the guards, become the sizes' examples."""
     every = [(x.left, x.right) for x in graph.guards], [(x.shape, x.attrs) for x in graph.nodes]
-    known = {x: size_of(x._replace(example=examples[x.name])) for x in symbols_in(every)}
-    whole = [x for x in graph.guards if isinstance(x.left, int) and isinstance(x.right, int)]
+    known = known_of(graph.guards, symbols_in(every), examples)
+    return replace(resized(graph, known.__getitem__), guards=strongest(graph.guards))
+
+
+def known_of(
+    guards: Iterable[SizeGuard], symbols: Iterable[Symbol], examples: Mapping[str, int]
+) -> dict[Symbol, int]:
+    known = {x: size_of(x._replace(example=examples[x.name])) for x in symbols}
+    whole = [x for x in guards if isinstance(x.left, int) and isinstance(x.right, int)]
     for guard in sorted(whole, key=lambda guard: guard.relation != "=="):
         gap = substituted(guard.left - guard.right, known.__getitem__)
         if is_dynamic(gap) and (found := _learnt(gap, guard)):
             known = substituted(known, only(*found))
-    return replace(resized(graph, known.__getitem__), guards=strongest(graph.guards))
+    return known
 
 
 def only(old: Symbol, new: int) -> Substitution:

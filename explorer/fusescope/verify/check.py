@@ -74,7 +74,7 @@ def _check(build: Build, reach: Callable[[int], object]) -> Report:
     expected = Expected(build, inputs) if build.options.reference is not None else None
     notes += expected.notes if expected else ()
     if not plan.has_loaded:
-        reference, disputes = _framework_results(
+        reference, disputes = framework_results(
             whole or build, examples.arrays, notes, lambda: reach(0)
         )
 
@@ -127,7 +127,7 @@ def _check(build: Build, reach: Callable[[int], object]) -> Report:
     return Report(tuple(rows), findings, drift, executable.device, tuple(notes))
 
 
-def _framework_results(
+def framework_results(
     build: Build, inputs: Sequence[Array], notes: list[str], pause: Callable[[], object]
 ) -> tuple[dict[str, Array], dict[str, str]]:
     """With the outputs where it does not compute what the graph says: a fault of the importer."""

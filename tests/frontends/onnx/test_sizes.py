@@ -66,7 +66,7 @@ ARITHMETIC = {
     "flattened": ("n = ReduceProd(s) y = Reshape<allowzero=1>(x, n)", []),
     "swapped": ("t = Slice(s, rest, rest, first, rest) u = Gather(s, first) y = Expand(u, t)", []),
     "quotient": (f"a = Add(c, r) n = Div(a, two) {FILLED}", []),
-    "truncated": (f"a = Sub(r, c) b = Div(a, two) n = Add(b, c) {FILLED}", ["rows <= columns - 1"]),
+    "truncated": (f"a = Sub(r, c) b = Div(a, two) n = Add(b, c) {FILLED}", ["columns >= rows + 1"]),
     "padded to a multiple": (
         f"a = Mod(c, four) b = Sub(four, a) d = Mod(b, four) n = Add(c, d) {FILLED}",
         [],
