@@ -1,7 +1,9 @@
 """The explorer's JavaScript and CSS, each as one text."""
 
+import base64
 import functools
 import graphlib
+import gzip
 import json
 import re
 from html import escape
@@ -10,6 +12,7 @@ from string import Template
 from typing import Any
 
 STATIC = Path(__file__).with_name("static")
+LARGEST_PLAIN_STATE = 1_000_000  # characters
 
 _IMPORT = re.compile(r'^import [^;]*? from "([^"]+)";\n', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?!default)", re.MULTILINE)
@@ -44,9 +47,17 @@ def page(title: str, state: dict[str, Any]) -> str:
     return Template((STATIC / "page.html").read_text(encoding="utf-8")).substitute(
         title=escape(title),
         style=style(),
-        state=json.dumps(state, allow_nan=False).replace("<", "\\u003c"),
+        state=_packed(state),
         script=script("page.js"),
     )
+
+
+def _packed(state: dict[str, Any]) -> str:
+    """JSON that cannot end its `<script>`. A large state is one string, which `saved.js` unzips."""
+    text = json.dumps(state, allow_nan=False)
+    if len(text) > LARGEST_PLAIN_STATE:
+        return json.dumps(base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode())
+    return text.replace("<", "\\u003c")
 
 
 def snapshot(widget: str, version: int, html: str) -> str:

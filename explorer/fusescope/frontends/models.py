@@ -78,6 +78,11 @@ class ListedOp:
     name: str
     text: str
 
+    @property
+    def module(self) -> str:
+        """Exporters name an op after the modules around it, as in `/encoder/layer.2/Add`."""
+        return ".".join(filter(None, self.name.split("/")[:-1]))
+
 
 @dataclass(frozen=True)
 class Bounded:
@@ -153,8 +158,8 @@ class Lowering:
     def at(self, position: int) -> Iterator[None]:
         """Lowers `model.ops[position]`: new nodes have it as their origin, and errors name it."""
         self._calls += 1
-        kind = self.model.ops[position].kind
-        self.builder.origin = Origin(kind, self.model.file, position + 1, self._calls)
+        op = self.model.ops[position]
+        self.builder.origin = Origin(op.kind, self.model.file, position + 1, self._calls, op.module)
         try:
             yield
         except FusescopeError as error:

@@ -1,4 +1,7 @@
-"""What a user can change from the explorer. Each gives a build, and a phrase for undo."""
+"""What a user can change from the explorer. Each gives a build, and a phrase for undo.
+
+With `every`, a change goes to all the launches of the kernel.
+"""
 
 import hashlib
 from collections import Counter
@@ -11,6 +14,7 @@ from fusescope.errors import OptionError
 from fusescope.options import Options
 from fusescope.pipeline import compile_graph
 from fusescope.plan import Launch
+from fusescope.views import repeats
 
 Change = tuple[Build, str]
 RESETS = ", which resets a kernel's schedule"
@@ -25,38 +29,57 @@ def option(build: Build, name: str, value: Any) -> Change:
     return _with_edits(build, changed), f"{name}={value!r}{lost}"
 
 
-def cut(build: Build, name: str) -> Change:
+def cut(build: Build, name: str, every: bool = False) -> Change:
     """Sends a value through memory, or undoes that."""
-    cuts = set(build.options.cuts) ^ {name}
+    names, before = repeats.counterparts(build, name) if every else [name], {*build.options.cuts}
+    verb, cuts = ("rejoin", before - {*names}) if name in before else ("cut", before | {*names})
     changed, lost = _regrouped(build, build.options.changed({"cuts": cuts}))
-    verb = "cut" if name in cuts else "rejoin"
-    return _with_edits(build, changed), f"{verb} {name}{lost}"
+    return _with_edits(build, changed), f"{verb} {_and_others(name, len(cuts ^ before))}{lost}"
 
 
-def schedule(build: Build, kernel: str, name: str, value: Any) -> Change:
+def schedule(build: Build, kernel: str, name: str, value: Any, every: bool = False) -> Change:
     """A value of None gives the setting back to the scheduler."""
-    settings = {**build.options.schedule.get(kernel, {}), name: value}
-    own = {key: each for key, each in settings.items() if each is not None}
-    every = {key: each for key, each in {**build.options.schedule, kernel: own}.items() if each}
-    changed = _compiled(build, build.options.changed({"schedule": every}))
+    kernels, settings = _launches(build, kernel, every), dict(build.options.schedule)
+    for each in kernels:
+        own = {**settings.get(each, {}), name: value}
+        settings[each] = {key: chosen for key, chosen in own.items() if chosen is not None}
+    kept = {key: each for key, each in settings.items() if each}
+    changed = _compiled(build, build.options.changed({"schedule": kept}))
     shown = "auto" if value is None else value
-    return _with_edits(build, changed), f"{kernel}: {name}={shown}"
+    return _with_edits(build, changed), f"{_and_others(kernel, len(kernels))}: {name}={shown}"
 
 
-def edit(build: Build, kernel: str, source: str, grid: str, block: str, shared: str = "") -> Change:
+def edit(
+    build: Build,
+    kernel: str,
+    source: str,
+    grid: str,
+    block: str,
+    shared: str = "",
+    every: bool = False,
+) -> Change:
     """Text that the kernel has already changes nothing, and the compiler's own is no edit."""
     sizes = _sizes(shared)
     shared_bytes = sizes[0] if isinstance(sizes, list) and len(sizes) == 1 else shared or None
-    edited = build.with_edit(kernel, source, _sizes(grid), _sizes(block), shared_bytes)
-    launch, generated = edited.edits[kernel], build.generated(kernel)
-    if _is_same(launch, build.edits.get(kernel, generated)):
+    geometry, generated = (_sizes(grid), _sizes(block)), build.generated(kernel)
+    edited = build.with_edit(kernel, source, *geometry, shared_bytes)
+    own = edited.edits[kernel]
+    if _is_same(own, generated):
+        return revert(build, kernel, every) if kernel in build.edits else (build, "")
+    kernels = _launches(build, kernel, every)
+    for name in (name for name in kernels if name != kernel):
+        text = source if generated.loaded else repeats.renamed(source, kernel, name)
+        edited = edited.with_edit(name, text, *geometry, own.shared_bytes)
+    if all(x in build.edits and _is_same(edited.edits[x], build.edits[x]) for x in kernels):
         return build, ""
-    return revert(build, kernel) if _is_same(launch, generated) else (edited, f"edit {kernel}")
+    return edited, f"edit {_and_others(kernel, len(kernels))}"
 
 
-def revert(build: Build, kernel: str) -> Change:
-    edits = {name: launch for name, launch in build.edits.items() if name != kernel}
-    return replace(build, edits=edits), f"restore {kernel}"
+def revert(build: Build, kernel: str, every: bool = False) -> Change:
+    kernels = _launches(build, kernel, every)
+    edits = {name: launch for name, launch in build.edits.items() if name not in kernels}
+    restored = _and_others(kernel, len(build.edits) - len(edits))
+    return replace(build, edits=edits), f"restore {restored}"
 
 
 CHANGES: Mapping[str, Callable[..., Change]] = {
@@ -73,6 +96,23 @@ def kernel_keys(build: Build) -> list[str]:
         identity = ascii((launch.nodes, seen[launch.nodes]))
         keys.append(hashlib.blake2b(identity.encode(), digest_size=6).hexdigest())
     return keys
+
+
+def edits_rewritten(before: Build, after: Build, kernel: str | None) -> list[str]:
+    """The edits that a change loses, apart from the text of `kernel`, which is being replaced."""
+    names = [launch.name for launch in before.plan.launches]
+    groups = ([names[k] for k in each] for each in repeats.alike(before.plan))
+    replaced = next((each for each in groups if kernel in each), [])
+    lost = (name for name, launch in before.edits.items() if after.edits.get(name) is not launch)
+    return [name for name in lost if name not in replaced]
+
+
+def _launches(build: Build, kernel: str, every: bool) -> list[str]:
+    return repeats.siblings(build, kernel) if every else [kernel]
+
+
+def _and_others(name: str, count: int) -> str:
+    return f"{name} and {count - 1} like it" if count > 1 else name
 
 
 def _sizes(text: str) -> list[int] | str:

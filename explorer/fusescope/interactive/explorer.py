@@ -17,7 +17,7 @@ from fusescope.interactive.jobs import Job, message_of
 from fusescope.interactive.page import page_html
 from fusescope.program import Program
 from fusescope.verify.progress import Reporter
-from fusescope.views import measurements, reprs
+from fusescope.views import measurements, reprs, wording
 from fusescope.views.catalogue import KERNEL_PROFILES, PROGRAM_PROFILES, Catalogue
 from fusescope.views.drawing import KERNELS
 from fusescope.views.scope import Scope
@@ -121,8 +121,8 @@ class Explorer(ExplorerWidget):
         build, change = CHANGES[action](before, **details)
         if build is not before:
             if not discard:
-                gone = [name for name in before.edits if name not in build.edits]
-                self._protect_edits(build, [] if action in ("edit", "revert") else gone)
+                retyped = details["kernel"] if action in ("edit", "revert") else None
+                self._protect_edits(build, changes.edits_rewritten(before, build, retyped))
             self._advance(build, change)
         if action == "edit":
             self._start("check")
@@ -132,9 +132,9 @@ class Explorer(ExplorerWidget):
         """Refuses, so that the page asks first, if going on to `build` loses the user's text."""
         losses = []
         if rewritten:
-            losses.append(f"rewrite {', '.join(rewritten)}, which you have edited")
+            losses.append(f"rewrite {wording.some(rewritten)}, which you have edited")
         if undone := self._history.edits_lost_by(build):
-            losses.append(f"drop your edit of {', '.join(undone)}, which only Redo brings back")
+            losses.append(f"drop your edit of {wording.some(undone)}, which only Redo brings back")
         if losses:
             raise EditsInTheWay(f"This would {', and '.join(losses)}.")
 

@@ -33,13 +33,15 @@ class Line(NamedTuple):
 class Origin:
     """The op that the user wrote. Every node that it was lowered to shares one `call` number.
 
-    `stack` holds a traced op's own line, and then the lines that called it.
+    `stack` holds a traced op's own line, and then the lines that called it. `module` is the path
+    of the module that ran it, such as `layers.0.attention`.
     """
 
     op: str = ""
     file: str | None = None
     line: int | None = None
     call: int = 0
+    module: str = ""
     stack: tuple[Line, ...] = field(default=(), repr=False, compare=False, kw_only=True)
 
     def __str__(self) -> str:

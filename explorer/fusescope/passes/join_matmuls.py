@@ -4,6 +4,7 @@ The weights stay where they are: the loader takes each column from the matrix th
 """
 
 from collections.abc import Hashable
+from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from fusescope.ir.strides import strides_of
 from fusescope.options import Options
 from fusescope.passes.rewrite import rewrite
 from fusescope.plan import ALIGNMENT
+from fusescope.plan.titles import common_module
 from fusescope.targets import FIRST_MMA
 
 MOST_PARTS = 4
@@ -104,10 +106,13 @@ def _joined(builder: Builder, graph: Graph, parts: list[Part]) -> Node:
         builder.nodes[name] = graph[name]  # the later ones are needed sooner now
     a, columns = builder.nodes[parts[0].matmul.inputs[0]], sum(x.shape[1] for x in weights)
     shape, dtype = (weights[0].shape[0], columns), weights[0].dtype
+    origin, around = builder.origin, common_module(x.matmul.origin.module for x in parts)
+    builder.origin = replace(parts[0].matmul.origin, module=around)
     wide = builder.renamed(
         builder.add("concat", weights, shape, dtype, axis=1, of_weights=True), "weights"
     )
     result = builder.add("matmul", [a, wide], (*a.shape[:-1], columns), parts[0].matmul.dtype)
+    builder.origin = origin
     if biases:
         result = builder.elementwise("add", result, builder.concat(biases, 0))
     return builder.renamed(result, "joined")

@@ -1,11 +1,12 @@
 """What a launch does and where it comes from, in the user's terms."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 from itertools import takewhile
 
-from fusescope.ir.graph import SOURCES, Graph, Node
-from fusescope.plan import Launch
+from fusescope.ir.graph import MATMULS, SOURCES, Graph, Node
+from fusescope.plan import Launch, Plan
 
 MOST_OPS = 5
 
@@ -27,16 +28,30 @@ def title_of(graph: Graph, launch: Launch) -> str:
 
 
 def module_of(graph: Graph, launches: Sequence[Launch]) -> str:
-    """The PyTorch module that holds all of a launch's ops. A number that differs among the launches
+    """The module that holds a launch's heaviest ops. A number that differs among the launches
     becomes `*`."""
-    paths = [_common(_main_nodes(graph, launch)) for launch in launches]
+    own = (common_module(n.origin.module for n in heaviest_nodes(graph, x)) for x in launches)
     patterns: dict[tuple[str, ...], list[list[str]]] = {}
-    for path in filter(None, paths):
+    for path in (each.split(".") for each in own if each):
         patterns.setdefault(tuple("*" if x.isdigit() else x for x in path), []).append(path)
     return ", ".join(
         ".".join(parts[0] if len(set(parts)) == 1 else "*" for parts in zip(*alike, strict=True))
         for alike in patterns.values()
     )
+
+
+def distinct_key(plan: Plan, launch: Launch) -> Hashable:
+    """Equal for the launches of one kernel, and for library calls of one shape."""
+    if gemm := launch.gemm:
+        a, b = (replace(each, buffer="", offset=0) for each in (gemm.a, gemm.b))
+        return replace(gemm, a=a, b=b, out=""), plan.buffers[gemm.out].dtype
+    return launch.code and launch.code.digest
+
+
+def heaviest_nodes(graph: Graph, launch: Launch) -> list[Node]:
+    """Its matmuls, or else all the ops in its title."""
+    nodes = _main_nodes(graph, launch)
+    return [node for node in nodes if node.op in MATMULS] or nodes
 
 
 def _main_nodes(graph: Graph, launch: Launch) -> list[Node]:
@@ -53,7 +68,6 @@ def _written(node: Node) -> str:
     return _WRITTEN_AS.get(name, name)
 
 
-def _common(nodes: Iterable[Node]) -> list[str]:
-    modules = (getattr(node.origin, "module", "") for node in nodes)
+def common_module(modules: Iterable[str]) -> str:
     levels = zip(*(each.split(".") for each in modules if each), strict=False)
-    return [names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)]
+    return ".".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))

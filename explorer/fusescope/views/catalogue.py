@@ -13,6 +13,7 @@ from fusescope.runtime.faults import Finding
 from fusescope.views import code, diagram, obstacles
 from fusescope.views.comparison import Comparison, unfused
 from fusescope.views.drawing import KERNELS, drawings, whole_drawing
+from fusescope.views.edges import edge_rows
 from fusescope.views.overview import overview
 from fusescope.views.scope import Scope
 
@@ -56,7 +57,10 @@ class Catalogue:
         count = len(self.build.plan.launches)
         sent = min(count, 1 if diagram.is_large(self.build.compilation) else KERNELS_SENT_AT_ONCE)
         keys = ["overview", f"graph/{KERNELS}/0/-1", *(f"kernel/{k}" for k in range(sent))]
-        return {key: self.answer(key) for key in keys}
+        views = {key: self.answer(key) for key in keys}
+        if views["overview"]["model"]:  # it opens on these, which are lower bounds at first
+            views["estimates"] = self.profiles.estimates()
+        return views
 
     def answer(self, key: str) -> Any:
         """The view, or its refusal."""
@@ -162,5 +166,5 @@ _TOPICS: dict[str, Callable[..., Any]] = {
     "estimates": lambda self: self.profiles.advance().estimates(),
     "earlier_estimates": lambda self: self._earlier_profiles.advance().totals(),
     "unfused": lambda self: self.unfused_profiles.advance().totals(),
-    "decisions": lambda self: {"rows": [d._asdict() for d in self.build.compilation.decisions]},
+    "decisions": lambda self: {"rows": edge_rows(self.build.compilation)},
 }

@@ -1,6 +1,6 @@
 """Chooses what a drawing of the graph holds: boxes, the frames around them, and arrows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -10,12 +10,17 @@ from fusescope.pipeline import Compilation
 from fusescope.plan import Launch
 from fusescope.views import wording
 from fusescope.views.colours import NEUTRAL
+from fusescope.views.layers import Layers
 
 MOST_OPS = 150
 """Past this many, each kernel is one box until it is opened."""
+MOST_KERNELS = 12
+"""Past this many, or if it is large, a program is shown as a model: by its distinct kernels."""
 PAGE = 150
 """Layout time grows much faster than a drawing, so one holds at most this many kernels or ops."""
 WIDTH = 34  # of a label, in characters
+SLIGHT = 0.2  # of the bytes of the largest arrow into a kernel
+MOST_NEIGHBOURS = 12  # on each side of a kernel that is open
 
 _Place = TypeVar("_Place")
 
@@ -31,6 +36,12 @@ class Box:
     kernel: int | None
     shape: str  # "op", "view", "array" or "kernel"
     framed: bool = True  # false for an array that the kernel reads
+    stack: int | None = None  # the first launch of the repeated layer that a kernel is in
+
+    @property
+    def frame(self) -> int | None:
+        """Its key in the diagram's frames, if the diagram has that one."""
+        return self.stack if self.shape == "kernel" else self.kernel if self.framed else None
 
 
 @dataclass(frozen=True)
@@ -42,13 +53,14 @@ class Arrow:
     value: str | None = None
     decision: Decision | None = None
     label: str = ""  # set where the value goes through memory
+    is_slight: bool = False  # beside the others into its box, so that it is drawn faintly
 
 
 @dataclass
 class Diagram:
     boxes: list[Box] = field(default_factory=list)
     arrows: list[Arrow] = field(default_factory=list)
-    frames: dict[int, str] = field(default_factory=dict)  # the title of each open kernel
+    frames: dict[int, str] = field(default_factory=dict)  # the title of each open kernel or stack
 
     def add(self, box: Box) -> int:
         self.boxes.append(box)
@@ -65,6 +77,11 @@ def is_large(compilation: Compilation) -> bool:
     return sum(not graph[name].is_literal for name in shown) > MOST_OPS
 
 
+def is_model(compilation: Compilation) -> bool:
+    count = len(compilation.plan.launches)
+    return count > MOST_KERNELS or (count > 1 and is_large(compilation))
+
+
 def pages(count: int) -> int:
     return max(1, -(-count // PAGE))
 
@@ -79,23 +96,76 @@ def of_graph(graph: Graph, colours: Mapping[str, str], page: int = 0) -> Diagram
     return diagram
 
 
-def of_kernels(
-    compilation: Compilation, colours: Mapping[str, str], page: int = 0, opened: int | None = None
-) -> Diagram:
+def of_kernels(compilation: Compilation, colours: Mapping[str, str]) -> Diagram:
     """Each kernel as a frame around its ops. An op that two kernels compute is drawn in both."""
-    graph, launches = compilation.graph, compilation.plan.launches
-    large, flows = is_large(compilation), _Flows(graph, compilation.decisions)
-    diagram = Diagram()
+    diagram, flows = Diagram(), _Flows(compilation.graph, compilation.decisions)
     in_memory: dict[str, int] = {}  # the box from which a later kernel reads each value
-    for index in range(page * PAGE, min(len(launches), (page + 1) * PAGE)):
-        launch = launches[index]
-        nodes = [graph[name] for name in launch.nodes if not graph[name].is_literal]
-        if large and index != opened:
-            inside = _add_closed(diagram, index, launch, nodes, in_memory, flows)
-        else:
-            inside = _add_open(diagram, index, launch, nodes, in_memory, flows, colours)
+    for index, launch in enumerate(compilation.plan.launches):
+        inside = _add_open(diagram, index, launch, in_memory, flows, colours)
         _note_stores(in_memory, launch, inside)
     return diagram
+
+
+def of_layers(compilation: Compilation, layers: Layers, page: int = 0) -> Diagram:
+    """Each kernel as one box. Of repeated layers only the first, in a frame with their count."""
+    diagram, flows = Diagram(), _Flows(compilation.graph, compilation.decisions)
+    shown = set(layers.drawn[page * PAGE : (page + 1) * PAGE])
+    stacks = {k: each for each in layers.stacks for k in range(each.first, each.end)}
+    in_memory: dict[str, int] = {}
+    boxes: dict[int, int] = {}
+    for index, launch in enumerate(compilation.plan.launches):
+        if index in shown:
+            box = _kernel_box(index, launch, layers)
+            if stack := stacks.get(index):
+                name = wording.tail(layers.name_of(stack), WIDTH)
+                diagram.frames[stack.first] = (
+                    f"\N{MULTIPLICATION SIGN}{stack.layers}  {name}".rstrip()
+                )
+                around = layers.module_around(stack.first, stack.length) + "."
+                within = layers.modules[index].removeprefix(around) if name else ""
+                box = replace(
+                    box, stack=stack.first, detail=wording.tail(within, WIDTH) or box.detail
+                )
+            boxes[index] = _add_closed(diagram, box, launch, in_memory, flows)
+        if (place := boxes.get(layers.stand_ins[index])) is not None:
+            _note_stores(in_memory, launch, dict.fromkeys(launch.nodes, place))
+    return diagram
+
+
+def of_one_kernel(
+    compilation: Compilation, layers: Layers, colours: Mapping[str, str], opened: int
+) -> Diagram:
+    """A kernel's ops, between the kernels that it reads from and those that read from it."""
+    launches = compilation.plan.launches
+    diagram, flows = Diagram(), _Flows(compilation.graph, compilation.decisions)
+    in_memory: dict[str, int] = {}
+    for index in _neighbourhood(compilation, layers, opened):
+        launch = launches[index]
+        if index == opened:
+            inside = _add_open(diagram, index, launch, in_memory, flows, colours)
+            in_memory = {}
+        else:
+            box = _kernel_box(index, launch, layers)
+            place = _add_closed(diagram, box, launch, in_memory if index > opened else {}, flows)
+            inside = dict.fromkeys(launch.nodes, place) if index < opened else {}
+        _note_stores(in_memory, launch, inside)
+    return diagram
+
+
+def _neighbourhood(compilation: Compilation, layers: Layers, opened: int) -> list[int]:
+    """Of the readers in repeated layers, the first stands for all."""
+    graph, launches = compilation.graph, compilation.plan.launches
+    writers: dict[str, int] = {}
+    before: set[int] = set()
+    after: dict[int, int] = {}
+    for index, launch in enumerate(launches):
+        sources = {writers[name] for name in _reads(graph, launch) if name in writers}
+        if index == opened:
+            before = sources
+        elif opened in sources:
+            after.setdefault(layers.stand_ins[index], index)
+        _note_stores(writers, launch, dict.fromkeys(launch.nodes, index))
+    return [*sorted(before)[-MOST_NEIGHBOURS:], opened, *[*after.values()][:MOST_NEIGHBOURS]]
 
 
 def of_everything(compilation: Compilation, colours: Mapping[str, str]) -> list[Diagram]:
@@ -115,7 +185,7 @@ def of_everything(compilation: Compilation, colours: Mapping[str, str]) -> list[
                 title, detail = wording.clipped(name, WIDTH), f"from {writers[name]}"
                 box = Box(title, detail, colours[name], name, index, "array", framed=False)
                 in_memory[name] = parts[-1].add(box)
-        inside = _add_open(parts[-1], index, launch, nodes, in_memory, flows, colours)
+        inside = _add_open(parts[-1], index, launch, in_memory, flows, colours)
         _note_stores(in_memory, launch, inside)
         _note_stores(writers, launch, dict.fromkeys(inside, launch.name))
     return parts
@@ -152,7 +222,6 @@ def _add_open(
     diagram: Diagram,
     index: int,
     launch: Launch,
-    nodes: Sequence[Node],
     in_memory: Mapping[str, int],
     flows: _Flows,
     colours: Mapping[str, str],
@@ -162,7 +231,7 @@ def _add_open(
     diagram.frames[index] = wording.clipped(launch.name, WIDTH)
     inside: dict[str, int] = {}
     arrays: dict[str, int] = {}
-    for node in nodes:
+    for node in (graph[name] for name in launch.nodes if not graph[name].is_literal):
         operands = [graph[name] for name in dict.fromkeys(node.inputs)]
         for each in operands:
             known = each.name in arrays or each.name in inside
@@ -178,28 +247,41 @@ def _add_open(
 
 
 def _add_closed(
-    diagram: Diagram,
-    index: int,
-    launch: Launch,
-    nodes: Sequence[Node],
-    in_memory: Mapping[str, int],
-    flows: _Flows,
-) -> dict[str, int]:
-    written = wording.written_ops(nodes)
-    detail = wording.clipped(f"{wording.counted(len(nodes), 'op')}: {written}", WIDTH)
-    title = wording.clipped(launch.name, WIDTH)
-    head = diagram.add(Box(title, detail, NEUTRAL, None, index, "kernel"))
-    inside = {node.name: head for node in nodes}
-    reads = {name: node for node in nodes for name in node.inputs if name not in inside}
-    for name, node in reads.items():
-        if name in in_memory and flows.graph[name].op not in SOURCES:
-            diagram.arrows.append(flows.arrow(in_memory[name], head, name, node, False))
-    return inside
+    diagram: Diagram, box: Box, launch: Launch, in_memory: Mapping[str, int], flows: _Flows
+) -> int:
+    """One arrow from each box, with the bytes of all its values and the largest one's reason."""
+    head, graph, users = diagram.add(box), flows.graph, _reads(flows.graph, launch)
+    values: dict[int, list[Node]] = {}
+    for name in (name for name in users if name in in_memory):
+        values.setdefault(in_memory[name], []).append(graph[name])
+    sizes = {tail: sum(each.nbytes for each in own) for tail, own in values.items()}
+    for tail, own in values.items():
+        name = max(own, key=lambda node: node.nbytes).name
+        arrow = flows.arrow(tail, head, name, users[name], False)
+        is_slight = sizes[tail] < SLIGHT * max(sizes.values())
+        label = "" if is_slight else wording.size(sizes[tail])
+        diagram.arrows.append(replace(arrow, label=label, is_slight=is_slight))
+    return head
+
+
+def _reads(graph: Graph, launch: Launch) -> dict[str, Node]:
+    """Each value that it takes from another kernel, with an op that uses it."""
+    inside = set(launch.nodes)
+    uses = ((each, graph[name]) for name in launch.nodes for each in graph.operands(graph[name]))
+    return {x.name: user for x, user in uses if x.name not in inside and x.op not in SOURCES}
+
+
+def _kernel_box(index: int, launch: Launch, layers: Layers) -> Box:
+    title = wording.clipped(layers.titles[index], WIDTH + 4)
+    detail = wording.tail(layers.modules[index] or launch.name, WIDTH + 8)
+    return Box(title, detail, NEUTRAL, None, index, "kernel")
 
 
 def _op_box(graph: Graph, node: Node, colours: Mapping[str, str], kernel: int | None) -> Box:
     role = " output" * (node.name in graph.outputs)
     title = wording.statement(graph, node)
+    if len(title) > WIDTH and node.op not in SOURCES:  # the arrows show the operands
+        title = f"{title[: title.index('(', len(node.name))]}(…)"
     if len(title) > WIDTH and len(node.name) > WIDTH // 2:  # leaves room for the op
         title = "…" + title[len(node.name) - WIDTH // 2 + 1 :]
     shape = "array" if node.op in SOURCES else "view" if node.op in VIEWS else "op"

@@ -6,6 +6,7 @@ from typing import Any
 from fusescope.build import Build
 from fusescope.views import diagram
 from fusescope.views.colours import colours
+from fusescope.views.layers import Layers
 from fusescope.views.layout import lay_out
 from fusescope.views.svg import side_by_side, svg
 
@@ -13,7 +14,8 @@ KERNELS = -1
 """The stage after all the passes, in which ops are grouped."""
 
 Sheet = tuple[int, int, int]
-"""A stage (a pass's position, or KERNELS), a page, and the kernel that is open, or -1."""
+"""A stage (a pass's position, or KERNELS), a page, and the kernel that is open, or -1.
+A kernel that is open has a drawing to itself, as page 0."""
 
 
 def colours_of(build: Build) -> dict[str, str]:
@@ -23,12 +25,18 @@ def colours_of(build: Build) -> dict[str, str]:
 
 def drawings(build: Build, sheets: Sequence[Sheet]) -> list[dict[str, Any]]:
     palette, compilation = colours_of(build), build.compilation
-    diagrams = [
-        diagram.of_kernels(compilation, palette, page, opened)
-        if stage == KERNELS
-        else diagram.of_graph(compilation.passes[stage].graph, palette, page)
-        for stage, page, opened in sheets
-    ]
+    layers = Layers(compilation) if diagram.is_large(compilation) else None
+
+    def chosen(stage: int, page: int, opened: int) -> diagram.Diagram:
+        if stage != KERNELS:
+            return diagram.of_graph(compilation.passes[stage].graph, palette, page)
+        if layers is None:
+            return diagram.of_kernels(compilation, palette)
+        if opened < 0:
+            return diagram.of_layers(compilation, layers, page)
+        return diagram.of_one_kernel(compilation, layers, palette, opened)
+
+    diagrams = [chosen(*sheet) for sheet in sheets]
     return [
         {
             "svg": svg(each, layout),

@@ -78,7 +78,7 @@ def dot(diagram: Diagram) -> str:
     )
     frames = {k: graphviz.Digraph(f"cluster_{k}") for k in diagram.frames}
     for k, box in enumerate(diagram.boxes):
-        parent = graph if box.kernel is None or not box.framed else frames.get(box.kernel, graph)
+        parent = graph if box.frame is None else frames.get(box.frame, graph)
         width, height = _width(box) / POINTS_PER_INCH, BOX_HEIGHT / POINTS_PER_INCH
         parent.node(str(k), width=f"{width:.3f}", height=f"{height:.3f}")
     for k, frame in frames.items():
@@ -87,7 +87,8 @@ def dot(diagram: Diagram) -> str:
     for k in _routed(diagram):
         arrow = diagram.arrows[k]
         label = _space(text_width(arrow.label, DETAIL_SIZE) + 8, 10) if arrow.label else None
-        graph.edge(str(arrow.tail), str(arrow.head), label, id=str(k))
+        pull = "0" if arrow.is_slight else None  # so that the main path is straight
+        graph.edge(str(arrow.tail), str(arrow.head), label, id=str(k), weight=pull)
     return str(graph.source)
 
 

@@ -50,7 +50,7 @@ def _calls(build: Build, places: Places) -> list[dict[str, Any]]:
         calls.append(
             {
                 "op": origin.op,
-                "module": getattr(origin, "module", ""),
+                "module": origin.module,
                 "places": places(origin),
                 "nodes": [n for n in dict.fromkeys([*kept, *others]) if not first[n].is_literal],
                 "result": result,

@@ -7,15 +7,17 @@ from fusescope.build import Build
 from fusescope.codegen.identifiers import identifier
 from fusescope.ir.graph import MATMULS, Graph
 from fusescope.plan import Launch
-from fusescope.plan.titles import title_of
+from fusescope.plan.titles import heaviest_nodes, module_of
 from fusescope.schedule.candidates import candidates
 from fusescope.schedule.matmul import SIDES
 from fusescope.schedule.settings import GPU_VECTORS
 from fusescope.targets import TARGETS, WARP, Target
-from fusescope.views import diagram, wording
+from fusescope.views import diagram, repeats, wording
 from fusescope.views.code import language_of
 from fusescope.views.drawing import colours_of
+from fusescope.views.layers import Layers
 from fusescope.views.listing import listing
+from fusescope.views.modules import module_tree
 from fusescope.views.recipe import recipe
 from fusescope.views.scope import Scope
 
@@ -27,6 +29,23 @@ def overview(build: Build, scope: Scope | None = None) -> dict[str, Any]:
     palette = colours_of(build)
     # Every node of every pass, in its last form.
     nodes = {node.name: (p.graph, node) for p in compilation.passes for node in p.graph.nodes}
+    layers, alike = Layers(compilation), repeats.alike(build.plan)
+    distinct = {k: number for number, each in enumerate(alike) for k in each}
+    siblings = {k: len(each) for each in repeats.alike(compilation.plan) for k in each}
+    is_large = diagram.is_large(compilation)
+    pages = {k: place // diagram.PAGE for place, k in enumerate(layers.drawn)}
+    kernels = [
+        _kernel(build, launch)
+        | {
+            "title": layers.titles[k],
+            "module": layers.modules[k],
+            "distinct": distinct[k],
+            "siblings": siblings[k],
+            "drawn_as": layers.stand_ins[k] if is_large else k,
+            "page": pages[layers.stand_ins[k]],
+        }
+        for k, launch in enumerate(launches)
+    ]
     return {
         "name": graph.name,
         "file_stem": identifier(graph.name),
@@ -42,7 +61,12 @@ def overview(build: Build, scope: Scope | None = None) -> dict[str, Any]:
         "for_gpu": options.target.is_gpu,
         "has_matmul": any(node.op in MATMULS for node in graph.nodes),
         "bytes": sum(launch.bytes for launch in launches),
-        "kernels": [_kernel(build, launch) for launch in launches],
+        "kernels": kernels,
+        "distinct": [
+            {"launches": each, "module": module_of(graph, [launches[k] for k in each])}
+            for each in alike
+        ],
+        "modules": module_tree(layers, distinct),
         "nodes": [
             (
                 name,
@@ -56,8 +80,9 @@ def overview(build: Build, scope: Scope | None = None) -> dict[str, Any]:
         ],
         "listing": listing(build),
         "stages": _stages(build),
-        "large": diagram.is_large(compilation),
-        "page_size": diagram.PAGE,
+        "large": is_large,
+        "model": diagram.is_model(compilation),
+        "pages": diagram.pages(len(layers.drawn)),
         "recipe": recipe(build, scope),
     }
 
@@ -65,7 +90,7 @@ def overview(build: Build, scope: Scope | None = None) -> dict[str, Any]:
 def _kernel(build: Build, launch: Launch) -> dict[str, Any]:
     return {
         "name": launch.name,
-        "title": title_of(build.compilation.graph, launch),
+        "heaviest": [node.name for node in heaviest_nodes(build.compilation.graph, launch)],
         "kind": wording.kind_of(launch),
         "library": launch.source is None,
         "edited": launch.edited,

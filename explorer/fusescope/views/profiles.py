@@ -14,7 +14,7 @@ from fusescope.timing.profiler.limiters import LAUNCH, limiters_at_peak
 from fusescope.timing.profiler.tables import row_of
 from fusescope.timing.profiler.values import Data
 from fusescope.timing.profiler.work import Work
-from fusescope.views import measurements
+from fusescope.views import measurements, repeats
 from fusescope.views.requests import request_view
 
 MATMUL_KINDS = ("matmul", "convolution", "attention", "library")
@@ -69,8 +69,9 @@ class Profiles:
 
     def advance(self) -> "Profiles":
         """Profiles the next launches, for about a slice of time."""
-        plan, end = self.build.plan, time.monotonic() + SLICE_SECONDS
-        for index in range(len(plan.launches) * plan.target.is_gpu):
+        end = time.monotonic() + SLICE_SECONDS
+        firsts = [each[0] for each in self.costliest_first]
+        for index in [*firsts, *range(len(self._bounds))] if self._bounds else ():
             is_new = index not in self._found
             self.of(index)
             if is_new and time.monotonic() > end:
@@ -78,20 +79,24 @@ class Profiles:
         return self
 
     def estimates(self) -> dict[str, Any]:
-        """`left` launches are not profiled yet, and have their lower bounds meanwhile."""
+        """`left` launches are not profiled yet. Meanwhile each has the figure of another launch of
+        its kernel, or else is `pending` and has its lower bound."""
         plan, found = self.build.plan, dict(self._found)
         if not plan.target.is_gpu:
             return {"kernels": [None] * len(plan.launches), "total": None, "roofs": None}
+        known = dict(found)
+        for launches in self.costliest_first:
+            if other := next((found[k] for k in launches if k in found), None):
+                known |= {k: other for k in launches if k not in found}
         kernels = [
-            _estimate(found.get(k) or LaunchProfile("lower_bound", limiters_at_peak(plan, launch)))
-            | {"pending": k not in found}
-            for k, launch in enumerate(plan.launches)
+            _estimate(known.get(k, bound)) | {"pending": k not in known}
+            for k, bound in enumerate(self._bounds)
         ]
         is_bound = any(each["basis"] == "lower_bound" for each in kernels)
         total = {
             "ms": sum(each["ms"] for each in kernels),
             "basis": "lower_bound" if is_bound else "counted",
-            "pending": len(found) < len(kernels),
+            "pending": len(known) < len(kernels),
         }
         return {
             "kernels": kernels,
@@ -133,6 +138,20 @@ class Profiles:
                 raise GivenUp
 
         return profiles_of(self._data, [self.build.plan.launches[index]], progress=poll)[0]
+
+    @cached_property
+    def costliest_first(self) -> list[list[int]]:
+        """The launches of each distinct kernel, in the order of their lower bounds."""
+        alike, bounds = repeats.alike(self.build.plan), self._bounds
+        if not bounds:
+            return alike
+        return sorted(alike, key=lambda each: -sum(bounds[k].estimated_ms for k in each))
+
+    @cached_property
+    def _bounds(self) -> list[LaunchProfile]:
+        plan = self.build.plan
+        launches = plan.launches if plan.target.is_gpu else ()
+        return [LaunchProfile("lower_bound", limiters_at_peak(plan, x)) for x in launches]
 
     @cached_property
     def _data(self) -> Data:

@@ -2,8 +2,9 @@
 
 import functools
 import re
+import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields
 from os import PathLike, fspath
 from typing import Any
@@ -62,7 +63,7 @@ def _lines(build: Build, writer: Expressions, parts: list[str]) -> str:
     call = f"{start}{', '.join(parts)})"
     if len(call) > WIDTH:
         call = f"{start}\n" + "".join(f"    {part},\n" for part in parts) + ")"
-    edits = (f"{name} = {name}.edit({_edit(build, launch)})" for launch in build.edits.values())
+    edits = (_edits(build, name, each) for each in _copies(build.edits.values()))
     return "\n".join([*writer.preamble, call, *edits])
 
 
@@ -135,13 +136,30 @@ _AS_GIVEN: Mapping[str, Callable[[Any], Any]] = {
 }
 
 
-def _edit(build: Build, launch: Launch) -> str:
-    text, generated = launch.source or "", build.generated(launch.name)
+def _copies(edits: Iterable[Launch]) -> list[list[Launch]]:
+    """Edits that differ only in the kernel's name go together."""
+    found: dict[object, list[Launch]] = {}
+    for x in edits:
+        text = tuple((x.source or "").split(f"{x.name}("))
+        found.setdefault((text, x.grid, x.block, x.shared_bytes), []).append(x)
+    return list(found.values())
+
+
+def _edits(build: Build, program: str, copies: list[Launch]) -> str:
+    """One text for several launches is written once, in a loop."""
+    first, text = copies[0], copies[0].source or ""
     plain = all(each.isprintable() or each in "\n\t" for each in text)
     fits = plain and "'''" not in text and not text.endswith(("'", "\\"))
-    parts = [repr(launch.name), f"r'''{text}'''" if fits else repr(text)]
-    parts += [f"grid={launch.grid}"] if launch.grid != generated.grid else []
-    parts += [f"block={launch.block}"] if launch.block != generated.block else []
-    if launch.shared_bytes != generated.shared_bytes and code_of(launch).language != "triton":
-        parts.append(f"shared_bytes={launch.shared_bytes}")
-    return ", ".join(parts)
+    literal = f"r'''{text}'''" if fits else repr(text)
+    is_copied = len(copies) > 1  # without its geometry, a copy could be refused as another's text
+    own = [build.generated(each.name) for each in copies]
+    parts = [f"{literal}.replace({first.name + '('!r}, _name + '(')" if is_copied else literal]
+    parts += [f"grid={first.grid}"] if is_copied or first.grid != own[0].grid else []
+    parts += [f"block={first.block}"] if is_copied or first.block != own[0].block else []
+    is_resized = any(first.shared_bytes != each.shared_bytes for each in own)
+    if is_resized and code_of(first).language != "triton":
+        parts.append(f"shared_bytes={first.shared_bytes}")
+    if not is_copied:
+        return f"{program} = {program}.edit({first.name!r}, {', '.join(parts)})"
+    names = textwrap.fill(repr([x.name for x in copies]), WIDTH, subsequent_indent=" " * 4)
+    return f"for _name in {names}:\n    {program} = {program}.edit(_name, {', '.join(parts)})"

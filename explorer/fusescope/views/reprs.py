@@ -14,6 +14,7 @@ from fusescope.build import Build
 from fusescope.errors import FusescopeError
 from fusescope.ir.graph import Graph
 from fusescope.plan import Launch
+from fusescope.plan.titles import title_of
 from fusescope.views import diagram, wording
 from fusescope.views.code import folds, source_lines
 from fusescope.views.colours import colours
@@ -62,13 +63,14 @@ def snapshot_html(
 
 
 def _program(build: Build, picture: str) -> str:
-    plan, palette = build.plan, colours_of(build)
+    plan, graph, palette = build.plan, build.compilation.graph, colours_of(build)
     moved = wording.size(sum(launch.bytes for launch in plan.launches))
     target = escape(wording.name_of(plan.target))
     lines = itertools.accumulate((each.source or "").count("\n") for each in plan.launches)
     shown = min(KERNELS_SHOWN, 1 + sum(total < LINES_SHOWN for total in lines))
     kernels = [
-        f"<details{' open' * (k == 0)}><summary>{_headline(launch)}</summary>"
+        f"<details{' open' * (k == 0)}><summary>{_headline(launch, title_of(graph, launch))}"
+        "</summary>"
         f"{_code(launch, palette)}</details>"
         for k, launch in enumerate(plan.launches[:shown])
     ]
@@ -111,9 +113,10 @@ def _image(drawing: str) -> str:
     return f'<img alt="The graph" style="{_PAPER}" src="data:image/svg+xml;base64,{data}"/>'
 
 
-def _headline(launch: Launch) -> str:
+def _headline(launch: Launch, title: str = "") -> str:
     geometry = f", grid {launch.grid}, block {launch.block}" * (launch.source is not None)
     about = f"{wording.kind_of(launch)}{geometry}, {wording.size(launch.bytes)} moved"
+    about = f"{title}, {about}" if title else about
     return f"<strong>{escape(launch.name)}</strong>{' (edited)' * launch.edited}: {escape(about)}"
 
 

@@ -48,8 +48,10 @@ def _sheet(width: float, height: float) -> Element:
 
 
 def _diagram(parent: Element, diagram: Diagram, layout: Layout) -> None:
-    for kernel, title in diagram.frames.items():
-        _frame(_add(parent, "g", data_frame=kernel), title, layout.frames[kernel])
+    stacks = {box.stack for box in diagram.boxes}
+    for key, title in diagram.frames.items():
+        group = _add(parent, "g", **{"data_stack" if key in stacks else "data_frame": key})
+        _frame(group, title, layout.frames[key])
     for k, arrow in enumerate(diagram.arrows):
         _arrow(_add(parent, "g", data_arrow=k), arrow, layout.routes[k])
     for k, box in enumerate(diagram.boxes):
@@ -86,11 +88,13 @@ def _box(group: Element, box: Box, place: Rectangle) -> None:
 
 
 def _arrow(group: Element, arrow: Arrow, route: Route) -> None:
-    colour = MEMORY if arrow.label else NEUTRAL
+    colour = MEMORY if arrow.label or arrow.is_slight else NEUTRAL
     path = f"M{_points(route.curve[:1])}C{_points(route.curve[1:])}"
     _add(group, "path", d=path, fill="none", stroke="transparent", stroke_width=14)  # to click on
     line = _add(group, "path", d=path, fill="none", stroke=colour, stroke_width=1.2)
     _add(group, "polygon", points=_points(_arrowhead(route.curve[-1], route.tip)), fill=colour)
+    if arrow.is_slight:
+        line.attrib |= {"stroke-dasharray": "2 3", "stroke-opacity": "0.5"}
     if arrow.label:
         line.attrib |= {"stroke-width": "1.8", "stroke-dasharray": "4 2.5"}
         x, y = route.label

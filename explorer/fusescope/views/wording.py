@@ -1,6 +1,6 @@
 """The short phrases that label ops, kernels and sizes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from fusescope.ir.dtypes import describe
 from fusescope.ir.graph import SOURCES, Graph, Node
@@ -54,6 +54,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def some(names: Sequence[str], most: int = 4) -> str:
+    more = f" and {len(names) - most:,} more" * (len(names) > most)
+    return ", ".join(names[:most]) + more
+
+
 def size(nbytes: int) -> str:
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if nbytes >= 0.9995 * scale:
@@ -64,3 +69,8 @@ def size(nbytes: int) -> str:
 def clipped(text: str, width: int) -> str:
     line = "".join(each if each.isprintable() else " " for each in text[: width + 1])
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def tail(text: str, width: int) -> str:
+    """The end of a path says the most."""
+    return clipped(text[::-1], width)[::-1]

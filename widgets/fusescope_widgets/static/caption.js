@@ -1,9 +1,11 @@
 // The sentence under the panes: about the step, or about what is pointed at.
 
 import { callsOf } from "./calls.js";
+import { costsOf } from "./costs.js";
 import { h } from "./dom.js";
+import { boundBy, estimated } from "./estimate.js";
 import { stepOfNode } from "./focus.js";
-import { size } from "./format.js";
+import { launched, shareText, size } from "./format.js";
 import { opChip, stepFacts } from "./stepper.js";
 
 const captionOf = (heading, sentence) => [h(".fs-heading", {}, heading), h("p", {}, sentence)];
@@ -12,7 +14,22 @@ export function captionFor(session, focus, steps) {
   if (focus.decision) return edgeCaption(session, focus.decision);
   if (focus.step) return stepCaption(session, focus.step);
   if (focus.nodes.length) return nodeCaption(session, focus, steps);
+  if (focus.whole && session.program.model) return kernelCaption(session, focus.kernel);
   return restingCaption(session);
+}
+
+function kernelCaption(session, kernel) {
+  const { name, title, module, distinct } = session.program.kernels[kernel];
+  const cost = costsOf(session).of(session.program.distinct[distinct].launches);
+  const figure = cost.ms == null ? `${size(cost.bytes)} moved` : estimated(cost);
+  return captionOf(
+    [h("strong", {}, title), h("code.fs-fact", {}, name), originFact({ module }, title)],
+    [
+      [`${launched(cost.launches.length)} of this kernel: `, figure],
+      `, ${shareText(cost.share)} of the program`,
+      cost.limiter ? `, bound by ${boundBy(cost)}.` : ".",
+    ],
+  );
 }
 
 function stepCaption(session, step) {
@@ -35,7 +52,7 @@ function nodeCaption(session, focus, steps) {
 
 // The user's op, if the node is only a part of it, and the module that ran it.
 function originFact(call, title) {
-  const isPart = call?.nodes.length > 1 && !title.includes(`= ${call.op}(`);
+  const isPart = call?.nodes?.length > 1 && !title.includes(`= ${call.op}(`);
   const op = isPart && ["from ", h("code", {}, call.op), " "];
   const module = call?.module && ["in ", h("code", {}, call.module)];
   return op || module ? h("span.fs-fact", {}, op, module) : null;
@@ -59,7 +76,7 @@ function restingCaption(session) {
   if (!session.launch)
     return captionOf("No kernels", "The outputs are empty, so nothing is launched.");
   const open = session.program.large
-    ? " Click a kernel to open it, and press Escape to close it."
+    ? " Click a kernel to open it, and press Escape to see them all."
     : "";
   const lanes = session.views.get(`profile/${session.kernel}`)?.requests?.length
     ? " Click a load or a store to see a warp's lanes."

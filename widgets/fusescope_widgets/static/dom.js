@@ -71,6 +71,8 @@ const ICONS = {
   plus: "M8 4v8M4 8h8",
   minus: "M4 8h8",
   fit: "M3 6V3h3M10 3h3v3M13 10v3h-3M6 13H3v-3",
+  widen: "M9.5 3H13v3.5M13 3 9 7M6.5 13H3V9.5M3 13l4-4",
+  narrow: "M12.5 7H9V3.5M9 7l4-4M3.5 9H7v3.5M7 9l-4 4",
   close: "M4 4l8 8M12 4l-8 8",
 };
 

@@ -10,11 +10,11 @@ import { ExploreTab } from "./tabs/explore.js";
 import { ExportTab } from "./tabs/export.js";
 import { FusionTab } from "./tabs/fusion.js";
 import { MeasureTab } from "./tabs/measure.js";
-import { StepsTab } from "./tabs/steps.js";
+import { OverviewTab } from "./tabs/overview.js";
 
 const TABS = {
+  Overview: OverviewTab,
   Explore: ExploreTab,
-  Steps: StepsTab,
   Compare: CompareTab,
   Fusion: FusionTab,
   Edit: EditTab,
@@ -28,11 +28,15 @@ export class Explorer {
 
   constructor(connection) {
     this.session = new Session(connection, () => this.refresh());
-    const editable = connection.live || connection.stopped;
-    this.names = Object.keys(TABS).filter((name) => editable || name !== "Edit");
     this.element = h(".fs-root", { tabindex: -1, onkeydown: (event) => this.#press(event) });
     this.#build();
     this.refresh();
+  }
+
+  get names() {
+    const { connection, program } = this.session;
+    const has = { Overview: program.model, Edit: connection.live || connection.stopped };
+    return Object.keys(TABS).filter((name) => !(name in has) || has[name]);
   }
 
   #build() {
@@ -65,7 +69,7 @@ export class Explorer {
       this.#build();
     }
     const drafted = Object.keys(session.drafts).length > 0;
-    this.tabList.show([session.tab, drafted], () =>
+    this.tabList.show([session.tab, drafted, session.program.model], () =>
       this.names.map((name) => this.#tabButton(name, drafted)),
     );
     for (const bar of this.bars) bar.refresh();
@@ -84,6 +88,7 @@ export class Explorer {
     }
     tab.refresh();
     this.element.setAttribute("aria-busy", session.waiting > 0);
+    this.element.classList.toggle("fs-model", session.program.model);
     this.element.dataset.revision = session.state.revision;
   }
 

@@ -36,8 +36,10 @@ export const amount = (count) =>
   ]);
 export const whole = (count) => (count == null ? "–" : count.toLocaleString("en"));
 export const percent = (share) => (share == null ? "–" : `${Math.round(share * 100)}%`);
+export const shareText = (part) => (part > 0 && part < 0.005 ? "<1%" : percent(part));
 export const times = (ratio) => (ratio == null ? "–" : `${figures(ratio)}×`);
 export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const launched = (count) => `${whole(count)} ${count === 1 ? "launch" : "launches"}`;
 export const geometry = (sizes) => sizes.filter((n, axis) => axis === 0 || n > 1).join("×");
 
 // Any cell of a DataFrame.

@@ -3,6 +3,7 @@
 import { bringIntoView, fill, h, isRepeat, placeholder } from "./dom.js";
 
 const ZOOM = { least: 0.05, most: 3, readable: 0.72 };
+const SCROLLBAR = 14; // pixels
 
 export class GraphPane {
   #drawing;
@@ -84,6 +85,15 @@ export class GraphPane {
       .map((item) => item.element);
   }
 
+  // `costOf` gives a closed kernel's `share` and `family`.
+  tint(costOf) {
+    for (const { element, kernel } of this.#items.filter((item) => item.closed)) {
+      const { share = 0, family = "" } = costOf(kernel);
+      element.dataset.family = family;
+      element.style.setProperty("--share", share);
+    }
+  }
+
   // The arrow keys go on from the first of these elements, or else start at this kernel.
   follow(elements, kernel) {
     const at = this.#items.findIndex((item) => item.element === elements[0] && !item.frame);
@@ -120,8 +130,12 @@ export class GraphPane {
     );
   }
 
+  // A drawing that is too long to be read whole is scrolled, so only its width has to fit.
   #currentScale() {
-    return this.#scale ?? Math.max(ZOOM.readable, this.#fittingScale());
+    const fitting = this.#fittingScale();
+    if (this.#scale || fitting >= ZOOM.readable) return this.#scale ?? fitting;
+    const across = (this.element.offsetWidth - SCROLLBAR) / (this.svg?.viewBox.baseVal.width ?? 1);
+    return Math.max(ZOOM.readable, Math.min(1, across));
   }
 
   #resize() {

@@ -2,10 +2,12 @@
 
 import { button, h, iconButton, labelled, region, select } from "./dom.js";
 import { estimatedChange, isAwaited, isBound } from "./estimate.js";
-import { counted, delta, percent, size, whole } from "./format.js";
+import { counted, delta, launched, percent, size, whole } from "./format.js";
 import { isRunning, verdict } from "./jobs.js";
+import { everySwitch, kernelMenus } from "./menus.js";
 
 const PANES = { source: null, graph: "Graph", cuda: null, ptx: "PTX", sass: "SASS" };
+const MOST_IN_ONE_ROW = 3; // of a schedule's settings, beside the menu of kernels
 
 export function titleBar(session) {
   const element = region(".fs-bar.fs-title");
@@ -52,8 +54,9 @@ export function totals(session) {
       h(
         "span",
         {},
-        counted(program.kernels.length, "kernel"),
+        program.model ? launched(program.kernels.length) : counted(program.kernels.length, "kernel"),
         delta(program.kernels.length, state.before?.launches, whole),
+        program.model && ` of ${counted(program.distinct.length, "kernel")}`,
       ),
       h(
         "span",
@@ -108,43 +111,40 @@ function showEstimate(session, element) {
 }
 
 export function kernelBar(session) {
-  const choice = region("span.fs-group");
+  const [choice, settings] = [region("span.fs-group.fs-choice"), region(".fs-parts")];
   const figures = region("span.fs-note.fs-grow.fs-resources");
   const panes = region("span.fs-toggles", { role: "group", "aria-label": "Panes" });
-  const element = h(".fs-bar.fs-kernel", {}, choice, figures, panes);
+  const element = h(".fs-bar.fs-kernel", {}, choice, settings, figures, panes);
   element.refresh = () => {
     const { launch, kernel, program, state } = session;
-    element.hidden = !launch || session.tab === "Measure";
+    element.hidden = !launch || ["Overview", "Measure"].includes(session.tab);
     panes.hidden = session.tab !== "Explore";
-    if (!launch) return;
-    choice.show([launch, session.notice], () => {
-      const names = program.kernels.map((each, k) => [
-        k,
-        each.name + (each.edited ? " (edited)" : ""),
-      ]);
-      return [
-        select("Kernel", names, kernel, (chosen) => session.set({ kernel: chosen, step: null }), {
-          class: "fs-mono",
-        }),
-        h("span.fs-kernel-title", { title: launch.title }, launch.title),
-        Object.keys(launch.schedule).map(
-          (name) => launch.choices[name].length > 1 && setting(session, name),
-        ),
-      ];
-    });
+    if (element.hidden) return;
+    const names = Object.keys(launch.schedule).filter((name) => launch.choices[name].length > 1);
+    element.classList.toggle("fs-two-rows", program.model || names.length > MOST_IN_ONE_ROW);
+    choice.show([launch], () => kernelMenus(session, "Kernel"));
+    settings.show([launch, session.notice], () => [
+      names.map((name) => setting(session, name)),
+      everySwitch(session),
+    ]);
     const now = launch.library ? null : session.view(`resources/${kernel}`);
     const before = now && state.before && session.view(`earlier/${kernel}`);
     figures.show([now, before], () => now !== null && resourceFigures(now, before));
-    panes.show([session.panes, program, launch.language], () =>
+    panes.show([session.panes, session.listsSteps, program, launch.language], () => [
       Object.keys(PANES).map((name) => paneToggle(session, name)),
-    );
+      button("Steps", () => session.set({ listsSteps: !session.listsSteps }), {
+        "aria-pressed": String(session.listsSteps),
+        title: "Every step as a row, in place of the panes",
+      }),
+    ]);
   };
   return element;
 }
 
 function setting(session, name) {
   const { launch, live } = session;
-  const change = (value) => session.ask("schedule", { kernel: launch.name, name, value });
+  const change = (value) =>
+    session.ask("schedule", { kernel: launch.name, name, value, every: session.every });
   const choices = [
     ...(launch.overridden.includes(name) ? [[null, "auto"]] : []),
     ...launch.choices[name],
@@ -182,12 +182,12 @@ function resourceFigures(now, before) {
 function paneToggle(session, name) {
   const toggle = () => {
     const panes = new Set(session.panes);
-    if (!panes.delete(name)) panes.add(name);
-    if (panes.size) session.set({ panes });
+    if (session.listsSteps || !panes.delete(name)) panes.add(name);
+    if (panes.size) session.set({ panes, listsSteps: false });
   };
   const titles = { source: session.program.listing.title, cuda: session.launch?.language ?? "CUDA" };
   return button(PANES[name] ?? titles[name], toggle, {
-    "aria-pressed": String(session.panes.has(name)),
+    "aria-pressed": String(session.panes.has(name) && !session.listsSteps),
   });
 }
 

@@ -2,7 +2,7 @@
 
 import { h, region, select } from "./dom.js";
 import { boundBy, estimatedChange, isBound, transition } from "./estimate.js";
-import { amount, percent, size, times, whole } from "./format.js";
+import { amount, shareText, size, times, whole } from "./format.js";
 
 const NO_HEAT = "none";
 const WASTEFUL = 1.3; // times the ideal. An access that is only misaligned has 1.25
@@ -54,7 +54,7 @@ const HEAT = {
     label: "Warp time, estimated",
     bar: "clocks",
     value: (counts, total) => counts.clocks / total.clocks,
-    format: (share) => (share < 0.005 ? "<1%" : percent(share)),
+    format: shareText,
     isEstimate: true,
     says: () => "The estimated share of a warp's time: this line's instructions, and waits for them",
   },

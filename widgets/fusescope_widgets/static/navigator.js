@@ -1,6 +1,7 @@
 // Chooses which drawing the graph pane shows: the stage, the part, and the kernel that is open.
 
-import { h, iconButton, region, select } from "./dom.js";
+import { costsOf } from "./costs.js";
+import { button, h, icon, iconButton, region, select } from "./dom.js";
 import { matchesOf } from "./search.js";
 
 const KERNELS = -1; // the stage after all the passes
@@ -11,6 +12,8 @@ export class GraphNavigator {
   #page = 0; // of a pass's graph
   #match = 0;
   #revealed;
+  #costs;
+  #beside = new Set(["source", "graph", "cuda"]); // the panes before the graph had all the room
 
   // `onfind` takes the focus of a search's match, or null.
   constructor(session, graph, onfind) {
@@ -26,32 +29,79 @@ export class GraphNavigator {
       onkeydown: ({ key, shiftKey }) =>
         key === "Enter" && this.#find(this.#match + (shiftKey ? -1 : 1)),
     });
-    this.header = h("header", {}, this.stages, this.search, this.found);
-    this.zoom = h(
-      ".fs-zoom",
-      {},
-      iconButton("plus", "Zoom in", () => graph.zoom(1.25)),
-      iconButton("minus", "Zoom out", () => graph.zoom(0.8)),
-      iconButton("fit", "Fit the graph", () => graph.fit()),
-    );
+    this.room = region("span.fs-group");
+    this.header = h("header", {}, this.stages, this.search, this.found, this.room);
+    this.back = button([icon("previous"), "All kernels"], () => this.#close(), {
+      class: "fs-back",
+      "data-id": "back",
+      title: "Escape",
+    });
+    this.zoom = [
+      this.back,
+      h(
+        ".fs-zoom",
+        {},
+        iconButton("plus", "Zoom in", () => graph.zoom(1.25)),
+        iconButton("minus", "Zoom out", () => graph.zoom(0.8)),
+        iconButton("fit", "Fit the graph", () => graph.fit()),
+      ),
+    ];
+  }
+
+  // The kernel whose box stands for this one. Of repeated layers, only the first is drawn.
+  boxOf(kernel) {
+    return this.back.hidden ? this.session.program.kernels[kernel]?.drawn_as : kernel;
   }
 
   refresh() {
     const { session, graph } = this;
-    const { program, kernel } = session;
+    const { program, kernel, launch, panes } = session;
     const stage = program.stages[this.#stage];
     this.#page = Math.min(this.#page, (stage?.pages ?? 1) - 1);
-    const page = stage ? this.#page : Math.floor(kernel / program.page_size);
-    const sheet = (open) => session.view(`graph/${stage?.same_as ?? KERNELS}/${page}/${open}`);
+    const page = stage ? this.#page : (launch?.page ?? 0);
     const open = !stage && program.large && (this.opened || session.step != null);
-    const isNew = graph.show(open && !sheet(kernel)?.error ? sheet(kernel) : sheet(-1));
+    const own = open ? session.view(`graph/${KERNELS}/0/${kernel}`) : null;
+    this.back.hidden = !open || Boolean(own?.error);
+    const whole = () => session.view(`graph/${stage?.same_as ?? KERNELS}/${page}/-1`);
+    const isNew = graph.show(this.back.hidden ? whole() : own);
     const selected = graph.mark(
       "fs-selected",
-      (item) => item.node == null && item.kernel === kernel,
+      (item) => item.node == null && item.kernel === this.boxOf(kernel),
     );
     if (isNew || this.#revealed !== kernel) graph.reveal(selected);
     this.#revealed = kernel;
+    if (program.large) this.#showCosts(isNew);
     this.stages.show([program, this.#stage, page], () => this.#controls(stage, page));
+    this.room.show([panes], () => this.#roomButton());
+  }
+
+  // A closed kernel has its limiter's colour, deeper for a larger share of the time.
+  #showCosts(isNew) {
+    const costs = costsOf(this.session);
+    if (!isNew && costs === this.#costs) return;
+    this.#costs = costs;
+    const { kernels } = costs.program;
+    const launches = Map.groupBy(kernels.keys(), (k) => kernels[k].drawn_as);
+    this.graph.tint((k) => k in kernels && costs.of(launches.get(kernels[k].drawn_as)));
+  }
+
+  #close() {
+    this.opened = false;
+    this.session.step = null;
+    this.onfind(null);
+    this.graph.element.focus({ preventScroll: true });
+  }
+
+  #roomButton() {
+    const { session } = this;
+    const isAlone = session.panes.size === 1;
+    const toggle = () => {
+      const panes = isAlone ? this.#beside : new Set(["graph"]);
+      if (!isAlone) this.#beside = session.panes;
+      session.set({ panes });
+    };
+    const label = isAlone ? "Show the other panes" : "Show only the graph";
+    return iconButton(isAlone ? "narrow" : "widen", label, toggle, { "data-id": "room" });
   }
 
   #controls(stage, page) {
@@ -67,11 +117,12 @@ export class GraphNavigator {
       this.#stage = chosen;
       session.redraw();
     };
-    const pages = stage?.pages ?? Math.ceil(program.kernels.length / program.page_size);
+    const pages = stage?.pages ?? program.pages;
     const parts = Array.from({ length: pages }, (_, k) => [k, `${k + 1}/${pages}`]);
     const turn = (chosen) => {
       this.#page = chosen;
-      session.set(stage ? {} : { kernel: chosen * program.page_size, step: null });
+      const kernel = program.kernels.findIndex((each) => each.page === chosen);
+      session.set(stage ? {} : { kernel, step: null });
     };
     return [
       select("Stage", stages, this.#stage, choose),

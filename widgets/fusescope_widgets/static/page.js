@@ -1,8 +1,9 @@
 // The explorer as a saved page, which holds all the views that it will ever have.
 
 import { Explorer } from "./explorer.js";
+import { savedState } from "./saved.js";
 
-const saved = JSON.parse(document.getElementById("state").textContent);
+const saved = await savedState();
 const absent = {
   error: "This page does not hold that. Open the program in a notebook to see it.",
 };

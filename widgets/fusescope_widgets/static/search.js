@@ -34,13 +34,13 @@ export function matchesOf(session, query, drawn) {
     focus: () => focusOnCalls(session, run, row),
   });
   const kernels = (test) =>
-    session.program.kernels.flatMap(({ name }, kernel) =>
-      test(name) ? [{ focus: () => ({ nodes: [], kernel, whole: true }) }] : [],
+    session.program.kernels.flatMap((each, kernel) =>
+      test(each) ? [{ focus: () => ({ nodes: [], kernel, whole: true }) }] : [],
     );
   const written = (test) => calls.all.filter(test).map((call) => ofCalls([call]));
   const kinds = [
     ops.filter(({ name }) => is(name)).map(ofOp),
-    kernels(is),
+    kernels(({ name }) => is(name)),
     written(({ op }) => holds(op)),
     ops.filter(({ name }) => holds(name)).map(ofOp),
     written(({ module, result }) => result && holds(module)),
@@ -48,7 +48,7 @@ export function matchesOf(session, query, drawn) {
       .flatMap((line, row) => (holds(line) ? calls.runsOf(row).map((run) => [run, row]) : []))
       .sort(([a], [b]) => a[0].order - b[0].order)
       .map(([run, row]) => ofCalls(run, row)),
-    kernels((name) => holds(name) && !is(name)),
+    kernels(({ name, title }) => (holds(name) && !is(name)) || (text.includes("+") && holds(title))),
     ops.filter(({ title }) => holds(title)).map(ofOp),
   ];
 

@@ -14,9 +14,11 @@ function noticeOf({ error, notice, edits, stopped }, retry) {
 }
 
 export class Session {
-  tab = "Explore";
+  tab;
   kernel = 0;
   line = null; // of the kernel, for Explore to go to
+  wanted = null; // a focus, for Explore to pin
+  listsSteps = false; // in place of Explore's panes
   step = null; // null shows the whole kernel
   panes = new Set(["source", "graph", "cuda"]);
   notice = null;
@@ -29,6 +31,8 @@ export class Session {
     this.live = connection.live;
     this.redraw = redraw;
     this.load();
+    this.tab = this.program.model ? "Overview" : "Explore";
+    this.every = this.program.model; // whether a change goes to all of a kernel's launches
   }
 
   // Takes in a new program, and stays on the kernel that is most like the one shown.
@@ -44,7 +48,8 @@ export class Session {
       ]),
     );
     this.kernel = ops.map((op) => this.nodes.get(op.name)?.kernel).find((k) => k != null) ?? 0;
-    this.step = this.notice = null;
+    this.step = this.notice = this.wanted = null;
+    if (this.tab === "Overview" && !this.program.model) this.tab = "Explore";
     if (this.state.check_at_once && !this.jobs.check) this.start("check");
   }
 
@@ -70,6 +75,11 @@ export class Session {
 
   get launch() {
     return this.program.kernels[this.kernel];
+  }
+
+  // Goes to Explore's panes. `changes` say where.
+  explore(changes) {
+    this.set({ tab: "Explore", listsSteps: false, step: null, ...changes });
   }
 
   set(changes) {

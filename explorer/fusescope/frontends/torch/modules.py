@@ -12,6 +12,7 @@ class Modules:
         self.weight_names: dict[int, str] = {}
         self.paths: dict[int, tuple[str, nn.Module]] = {}
         self._on_meeting = on_meeting
+        self._unowned: set[int] = set()  # no caller's child, so each has its caller's path
 
     def path(self, running: Sequence[nn.Module]) -> str:
         """The path of the last of these modules, each of which was called by the one before."""
@@ -20,7 +21,9 @@ class Modules:
             if id(module) not in self.paths:
                 self.meet(module, path)
                 self._on_meeting(path, module)
-            path, _ = self.paths[id(module)]
+                self._unowned.add(id(module))
+            if id(module) not in self._unowned:
+                path, _ = self.paths[id(module)]
         return path
 
     def meet(self, root: nn.Module, prefix: str = "") -> None:

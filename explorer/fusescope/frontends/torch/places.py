@@ -22,10 +22,6 @@ from fusescope.ir.graph import Line, Origin
 
 @dataclass(frozen=True)
 class TorchOrigin(Origin):
-    """`module` is the path of the module that was running, such as `layers.0.attention`."""
-
-    module: str = ""
-
     def __str__(self) -> str:
         return f"{super().__str__()} in {self.module}" if self.module else super().__str__()
 

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING, Any
 
 from fusescope.build import Build
 from fusescope.errors import OptionError
 from fusescope.plan import Launch
-from fusescope.plan.titles import module_of, title_of
+from fusescope.plan.titles import distinct_key, module_of, title_of
 from fusescope.timing.profiler.hardware import SECTOR_BYTES
 from fusescope.timing.profiler.launches import LaunchProfile, data_of, profiles_of
 from fusescope.timing.profiler.work import Work
@@ -136,9 +136,5 @@ def summary(build: Build) -> "pd.DataFrame":
 def _distinct(build: Build) -> Sequence[Sequence[Launch]]:
     found: dict[Hashable, list[Launch]] = {}
     for launch in build.plan.launches:
-        key: Hashable = launch.code and launch.code.digest
-        if gemm := launch.gemm:
-            a, b = (replace(each, buffer="", offset=0) for each in (gemm.a, gemm.b))
-            key = replace(gemm, a=a, b=b, out=""), build.plan.buffers[gemm.out].dtype
-        found.setdefault(key, []).append(launch)
+        found.setdefault(distinct_key(build.plan, launch), []).append(launch)
     return list(found.values())

@@ -131,7 +131,9 @@ export class EditTab {
       !draft &&
         live &&
         edited &&
-        button("Back to the original", () => session.ask("revert", { kernel: launch.name })),
+        button("Back to the original", () =>
+          session.ask("revert", { kernel: launch.name, every: session.every }),
+        ),
     ]);
     this.warnings.show([view, Object.keys(drafts).join(), draft?.base], () => this.#warnings(view, draft));
     this.outcome.show([view, Boolean(draft), now, jobs.check?.status], () =>
@@ -225,6 +227,7 @@ export class EditTab {
       grid: this.grid.value,
       block: this.block.value,
       shared: this.shared.value,
+      every: session.every,
     };
     const key = this.#key;
     const sent = session.drafts[key];

@@ -20,9 +20,11 @@ import { HeatColumn } from "../heat.js";
 import { GraphNavigator } from "../navigator.js";
 import { RequestDrawer } from "../request.js";
 import { Stepper } from "../stepper.js";
+import { StepList } from "../steps.js";
 
 const ASSEMBLY = ["ptx", "sass"];
 const MOST_DOTS = 6;
+const SHORT_SOURCE = 12; // rows. Under a longer one the graph would have no room
 
 export class ExploreTab {
   #pointed = null;
@@ -31,7 +33,7 @@ export class ExploreTab {
   #shown = {}; // the program and kernel of the last refresh
   #resting = []; // what the panes were last scrolled for, the pointer aside
 
-  keys = {
+  #keys = {
     ArrowRight: () => this.stepper.move(1),
     ArrowLeft: () => this.stepper.move(-1),
     " ": () => this.stepper.toggle(),
@@ -80,12 +82,13 @@ export class ExploreTab {
     };
     const column = (...names) => h(".fs-column", { "data-column": names[0] }, names.map(pane));
     this.panes = h(".fs-panes", {}, column("source", "graph"), column("cuda"), column(...ASSEMBLY));
-    this.element = h(
-      ".fs-explore",
-      {},
-      this.panes,
-      h("footer", {}, this.stepper.element, this.caption),
-    );
+    this.footer = h("footer", {}, this.stepper.element, this.caption);
+    this.steps = new StepList(session);
+    this.element = h(".fs-explore", {}, this.panes, this.footer, this.steps.element);
+  }
+
+  get keys() {
+    return this.session.listsSteps ? {} : this.#keys;
   }
 
   leave() {
@@ -95,11 +98,23 @@ export class ExploreTab {
   }
 
   refresh() {
-    const { program, kernel, panes } = this.session;
+    const { program, kernel, panes, listsSteps, wanted } = this.session;
+    this.panes.hidden = this.footer.hidden = listsSteps;
+    this.steps.element.hidden = !listsSteps;
+    if (listsSteps) {
+      this.leave();
+      return this.steps.refresh();
+    }
     if (this.#shown.program !== program) this.#forget();
     else if (this.#shown.kernel !== kernel) this.navigator.opened = true;
     if (this.#pinned?.kernel !== kernel) this.#pinned = null;
     this.#shown = { program, kernel };
+    if (wanted) {
+      this.#pinned = wanted;
+      this.navigator.opened = true;
+      this.session.wanted = null;
+    }
+    this.panes.classList.toggle("fs-tall", program.large || program.listing.rows.length > SHORT_SOURCE);
     for (const pane of this.panes.querySelectorAll(".fs-pane"))
       pane.hidden = !panes.has(pane.dataset.pane);
     this.stepper.refresh();
@@ -206,7 +221,10 @@ export class ExploreTab {
 
     for (const name of ASSEMBLY.filter((each) => session.panes.has(each))) {
       const listing = view && session.view(`${name}/${kernel}`);
-      const note = listing?.lines && counted(listing.lines.length, "line");
+      const note = listing?.lines && [
+        counted(listing.lines.length, "line"),
+        listing.of && `, in the names of ${listing.of}`,
+      ];
       show(
         name,
         listing,
@@ -243,7 +261,8 @@ export class ExploreTab {
 
   #pick(pane, focus) {
     const { session } = this;
-    if (session.verb(focus?.decision)) return session.ask("cut", { name: focus.decision.producer });
+    if (session.verb(focus?.decision))
+      return session.ask("cut", { name: focus.decision.producer, every: session.every });
     this.stepper.pause();
     this.#pointed = null;
     this.#pinned = focus && { ...focus, pane };
@@ -281,22 +300,29 @@ export class ExploreTab {
 
     const colour = focus.nodes.length === 1 ? session.colour(focus.nodes[0]) : null;
     this.source.element.style.setProperty("--focus", colour ?? "transparent");
-    this.#lightSource(focus, scrolls("source"));
+    // A model's source is long, so it rests on the kernel's own lines.
+    const isIdle = session.program.model && !focus.nodes.length && !focus.whole && !focus.step;
+    this.#lightSource(isIdle ? { nodes: session.launch.heaviest } : focus, scrolls("source"));
     this.cuda.light((line) => lines.has(line.number), scrolls("cuda"));
     for (const name of ASSEMBLY) {
       this[name].light((line) => line.origins.some((number) => lines.has(number)), scrolls(name));
     }
-    const homes = new Set(focus.nodes.map((name) => session.nodes.get(name).kernel));
+    const homes = new Set(
+      focus.nodes.map((name) => this.navigator.boxOf(session.nodes.get(name).kernel)),
+    );
+    const isAskedEdge = ({ decision }) =>
+      decision && !decision.fused && !focus.element && decision.producer === focus.decision?.producer;
     const isLit = (item) =>
       nodes.has(item.node) ||
       item.element === focus.element ||
+      isAskedEdge(item) ||
       (item.closed && homes.has(item.kernel));
     const lit = this.graph.mark("fs-lit", isLit);
     if (scrolls("graph") || redrawn) this.graph.reveal(lit);
     if (moved && !this.#pointed) {
       for (const name of ["source", "cuda", ...ASSEMBLY])
         if (focus.pane !== name) this[name].followLight();
-      if (focus.pane !== "graph" || redrawn) this.graph.follow(lit, kernel);
+      if (focus.pane !== "graph" || redrawn) this.graph.follow(lit, this.navigator.boxOf(kernel));
     }
 
     this.#fadeAfter(reached, steps);
@@ -327,7 +353,8 @@ export class ExploreTab {
     const met = new Set(steps.slice(0, reached + 1).map((step) => step.node));
     const ahead = (item) =>
       !item.frame &&
-      (item.kernel > kernel || (item.kernel === kernel && !item.closed && !met.has(item.node)));
+      (item.kernel > this.navigator.boxOf(kernel) ||
+        (item.kernel === kernel && !item.closed && !met.has(item.node)));
     this.cuda.mark("fs-future", (line) => reached != null && line.step > reached);
     this.graph.mark("fs-future", (item) => reached != null && (item.ends ?? [item]).some(ahead));
   }

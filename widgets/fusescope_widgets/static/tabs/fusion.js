@@ -3,7 +3,8 @@
 import { edgeEnds } from "../caption.js";
 import { codeLine } from "../code.js";
 import { button, copyButton, h, placeholder, region } from "../dom.js";
-import { counted, size, whole } from "../format.js";
+import { edgeBytes, edgePlace } from "../edges.js";
+import { counted, whole } from "../format.js";
 
 const EDGES_AT_ONCE = 100;
 const CHANGES_SHOWN = 6; // kernels
@@ -14,6 +15,7 @@ export class FusionTab {
   constructor(session) {
     this.session = session;
     this.edges = region(".fs-scroll");
+    this.order = h("span.fs-note");
     this.heading = region("header");
     this.change = region(".fs-code.fs-scroll", {
       tabindex: 0,
@@ -27,7 +29,7 @@ export class FusionTab {
       h(
         "section.fs-pane",
         { "data-pane": "edges" },
-        h("header", {}, h("h3", {}, "Edges"), h("span.fs-note", {}, "those between kernels first")),
+        h("header", {}, h("h3", {}, "Edges"), this.order),
         this.edges,
       ),
       h(
@@ -43,6 +45,7 @@ export class FusionTab {
     const { session } = this;
     const { program, state } = session;
     const decisions = session.view("decisions");
+    this.order.textContent = `those between kernels first${program.model ? ", by their bytes" : ""}`;
     this.edges.show([decisions, this.#shown], () =>
       decisions?.rows ? this.#edges(decisions.rows) : placeholder(decisions, "Loading…"),
     );
@@ -71,14 +74,14 @@ export class FusionTab {
     this.recipe.show([program], () => recipePane(program));
   }
 
-  #difference({ name, kind }, difference) {
+  #difference({ name, title }, difference) {
     const row = (each) =>
       each ? codeLine({ sign: each[0].trim() || null, number: each[1], html: each[2] }) : h("hr");
     const same = difference ? "Its text is the same, and its launch differs." : "";
     return h(
       "div",
       {},
-      h("h4", {}, name, h("span.fs-note", {}, kind)),
+      h("h4", {}, name, h("span.fs-note", {}, title)),
       difference?.rows?.length ? difference.rows.map(row) : placeholder(difference, same),
     );
   }
@@ -89,7 +92,7 @@ export class FusionTab {
       return placeholder(null, "No op uses another op's result, so there is nothing to fuse.");
     const edge = (decision) => {
       const verb = session.verb(decision);
-      const { producer, consumer, fused, bytes, reason } = decision;
+      const { producer, consumer, fused, reason, count } = decision;
       const label = {
         "aria-label": `${verb} ${producer} → ${consumer}`,
         "data-id": `${producer} → ${consumer}`,
@@ -101,20 +104,20 @@ export class FusionTab {
           ".fs-heading",
           {},
           edgeEnds(session, decision),
-          h("span.fs-grow", {}, fused ? `fused, ${size(bytes)}` : `${size(bytes)} through memory`),
+          h("span.fs-grow", {}, fused ? `fused, ${edgeBytes(decision)}` : `${edgeBytes(decision)} through memory`),
         ),
         h("p", {}, reason),
-        verb && button(verb, () => session.ask("cut", { name: producer }), label),
+        decision.ends?.length > 0 && h("p", {}, edgePlace(session, decision)),
+        verb && button(verb, () => session.ask("cut", { name: producer, every: count > 1 }), label),
       );
     };
     const more = () => {
       this.#shown += EDGES_AT_ONCE;
       this.refresh();
     };
-    const sorted = [...rows].sort((a, b) => a.fused - b.fused);
     const left = rows.length - this.#shown;
     return [
-      sorted.slice(0, this.#shown).map(edge),
+      rows.slice(0, this.#shown).map(edge),
       left > 0 &&
         h("p.fs-empty", {}, button(`Show more (${whole(left)} left)`, more, { "data-id": "more" })),
     ];

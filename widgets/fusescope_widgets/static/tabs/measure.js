@@ -1,10 +1,12 @@
 // Timings, resources, a kernel's profile, the roofline and errors. A measured figure is solid and
 // names its device; an estimated one is hatched and starts with "≈", or "≥" for a lower bound.
 
+import { costsOf } from "../costs.js";
 import { bringIntoView, button, h, region, select, table } from "../dom.js";
 import { boundBy, estimated, isAwaited, isBound } from "../estimate.js";
 import { amount, cell, duration, percent, size, times, whole } from "../format.js";
 import { isRunning, jobControl, verdict } from "../jobs.js";
+import { kernelMenus, pathTail } from "../menus.js";
 import { profileSheet } from "../profile.js";
 import { roofline } from "../roofline.js";
 
@@ -67,20 +69,30 @@ export class MeasureTab {
     const estimates = session.view("estimates");
     const isEstimated = estimates && !isAwaited(session, estimates.total);
     const unfused = isEstimated ? session.view("unfused") : null;
-    const resources = program.kernels
-      .slice(0, this.#shown)
-      .map((each, k) => (each.library ? null : session.view(`resources/${k}`)));
+    const listed = this.#launches().slice(0, this.#shown);
+    const resources = listed.map((k) =>
+      program.kernels[k].library ? null : session.view(`resources/${k}`),
+    );
     const status = jobs.benchmark?.status;
     this.timing.show([program, estimates, unfused, status], () =>
       this.#timing(timed, estimates, unfused),
     );
     this.kernels.show([program, estimates, status, ...resources], () =>
-      this.#kernels(timed, estimates, resources),
+      this.#kernels(timed, estimates, listed, resources),
     );
     this.#showProfile();
     this.roofline.show([estimates, status], () => this.#roofline(timed, estimates));
     this.errors.show([program, jobs.check?.status], () => this.#errors(checked));
     this.tuning.show([program, jobs.tune?.status], () => this.#tuning(tuned));
+  }
+
+  // A model is shown by one launch of each distinct kernel, the costliest first.
+  #launches() {
+    const { program } = this.session;
+    if (!program.model) return [...program.kernels.keys()];
+    return costsOf(this.session)
+      .ranked()
+      .map((each) => each.launches[0]);
   }
 
   // Before a run, the counted and estimated columns are already known.
@@ -169,7 +181,7 @@ export class MeasureTab {
     ];
   }
 
-  #kernels(timed, estimates, resources) {
+  #kernels(timed, estimates, listed, resources) {
     const { session } = this;
     const { kernels } = session.program;
     const { for_gpu: forGpu } = session.program;
@@ -188,12 +200,18 @@ export class MeasureTab {
         [button(boundBy(own), show, link), own.advised > 0 && h("div.fs-worse", {}, "has advice")],
       ];
     };
-    const row = (compiled, k) => [
+    const place = ({ name, module, distinct }) => {
+      const { length } = session.program.distinct[distinct].launches;
+      const repeats = session.program.model && length > 1 ? `, one of ${length}` : "";
+      return (session.program.model && module ? pathTail(module, 32) : name) + repeats;
+    };
+    const row = (k, compiled) => [
       [
-        button(kernels[k].name, () => session.set({ tab: "Explore", kernel: k, step: null }), {
-          class: "fs-link fs-mono",
+        button(kernels[k].title, () => session.explore({ kernel: k }), {
+          class: "fs-link",
+          "data-id": `kernel ${k}`,
         }),
-        h(".fs-kernel-title", {}, kernels[k].title),
+        h(".fs-kernel-place", { title: kernels[k].module }, place(kernels[k])),
       ],
       size(kernels[k].bytes),
       amount(kernels[k].flops),
@@ -220,9 +238,12 @@ export class MeasureTab {
       forGpu ? `Estimated, ${session.program.options.target}` : "Estimated",
       "Bound by",
     ];
-    const left = kernels.length - resources.length;
+    const left = this.#launches().length - listed.length;
     return [
-      table(["", ...headings.map(right)], resources.map(row)),
+      table(
+        ["", ...headings.map(right)],
+        listed.map((k, at) => row(k, resources[at])),
+      ),
       h("p.fs-note", {}, resources.find((each) => each?.error)?.error),
       left > 0 && button(`Show more (${whole(left)} left)`, more, { "data-id": "more" }),
     ];
@@ -233,15 +254,11 @@ export class MeasureTab {
     const { program, kernel, launch, state } = session;
     this.profileSection.hidden = !launch || !program.for_gpu;
     if (this.profileSection.hidden) return;
-    this.choice.show([launch], () => {
-      const names = program.kernels.map(({ name, title }, k) => [k, `${name}: ${title}`]);
-      const choose = (chosen) => session.set({ kernel: chosen, step: null });
-      return select("Profiled kernel", names, kernel, choose);
-    });
+    this.choice.show([launch], () => kernelMenus(session, "Profiled kernel"));
     const profile = session.view(`profile/${kernel}`);
     const before = profile && state.before && session.view(`earlier_profile/${kernel}`);
     const jump = (line) =>
-      session.set({ tab: "Explore", line, step: null, panes: new Set([...session.panes, "cuda"]) });
+      session.explore({ line, panes: new Set([...session.panes, "cuda"]) });
     this.profile.show([profile, before], () => profileSheet(profile, before, jump));
   }
 
@@ -255,13 +272,14 @@ export class MeasureTab {
         "The cpu target has no data sheet. Choose a GPU target for a roofline.",
       );
     const onTarget = timed?.on_gpu && timed.variants[0].device === program.options.target;
-    const kernels = program.kernels
-      .map((each, k) => ({
-        ...each,
+    const kernels = this.#launches()
+      .filter((k) => !isAwaited(this.session, estimates.kernels[k]))
+      .map((k) => ({
+        ...program.kernels[k],
+        name: program.kernels[k][program.model ? "title" : "name"],
         estimated_ms: estimates.kernels[k].ms,
         measured_ms: onTarget && timed.kernels[k].reliable ? timed.kernels[k].median_ms : null,
-      }))
-      .filter((_, k) => !isAwaited(this.session, estimates.kernels[k]));
+      }));
     const bounds = isBound(estimates.total) && !isAwaited(this.session, estimates.total);
     return [
       roofline(estimates.roofs, kernels),

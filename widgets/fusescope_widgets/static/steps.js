@@ -1,10 +1,10 @@
 // Every step of a kernel as a row: the op on the left, its lines on the right.
 
-import { codeLine, foldedLines, kernelLines } from "../code.js";
-import { button, h, placeholder, region } from "../dom.js";
-import { opChip, stepFacts } from "../stepper.js";
+import { codeLine, foldedLines, kernelLines } from "./code.js";
+import { button, h, placeholder, region } from "./dom.js";
+import { opChip, stepFacts } from "./stepper.js";
 
-export class StepsTab {
+export class StepList {
   element = region(".fs-steps.fs-scroll", { tabindex: 0, role: "group", "aria-label": "Steps" });
 
   constructor(session) {
@@ -25,7 +25,7 @@ export class StepsTab {
       };
       return [
         view.steps.map((step, k) => this.#row(view, lines, step, k)),
-        next && h("p.fs-empty", {}, button(`On to ${next.name}`, onward)),
+        next && h("p.fs-empty", {}, button(`On to ${next.name}: ${next.title}`, onward)),
       ];
     });
   }
@@ -35,7 +35,7 @@ export class StepsTab {
     const elements = step.lines.map((number) => codeLine({ ...lines[number - 1], tag: null }));
     const folded = view.folds.some((fold) => fold.first === step.lines[0]);
     const folds = folded ? [{ title: step.title, first: 1, last: elements.length }] : [];
-    const show = () => session.set({ tab: "Explore", step: position });
+    const show = () => session.explore({ step: position });
     return h(
       ".fs-step",
       {},
