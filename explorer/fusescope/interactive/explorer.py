@@ -17,7 +17,7 @@ from fusescope.interactive.jobs import Job, message_of
 from fusescope.interactive.page import page_html
 from fusescope.program import Program
 from fusescope.verify.progress import Reporter
-from fusescope.views import measurements, reprs, wording
+from fusescope.views import diagram, measurements, reprs, wording
 from fusescope.views.catalogue import KERNEL_PROFILES, PROGRAM_PROFILES, Catalogue
 from fusescope.views.drawing import KERNELS
 from fusescope.views.scope import Scope
@@ -124,7 +124,8 @@ class Explorer(ExplorerWidget):
                 retyped = details["kernel"] if action in ("edit", "revert") else None
                 self._protect_edits(build, changes.edits_rewritten(before, build, retyped))
             self._advance(build, change)
-        if action == "edit":
+        # With no GPU, to check a whole model can take hours.
+        if action == "edit" and not diagram.is_model(build.compilation):
             self._start("check")
         return {"notice": RESET} if change.endswith(changes.RESETS) else {}
 

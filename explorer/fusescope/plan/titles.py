@@ -21,7 +21,10 @@ def title_of(graph: Graph, launch: Launch) -> str:
     """Views and casts are named only where a kernel has nothing else."""
     if launch.loaded:
         return launch.loaded.name
-    names = list(dict.fromkeys(map(_written, _main_nodes(graph, launch)))) or ["fill"]
+    nodes = _main_nodes(graph, launch)
+    names = list(dict.fromkeys(map(_written, nodes))) or ["fill"]
+    if all(node.op == "copy" for node in nodes) and re.fullmatch(r"(?i)conv(\dd)?", names[0]):
+        return f"layout for {names[0]}"
     if len(names) > MOST_OPS:
         names[MOST_OPS - 1 :] = [f"{len(names) - MOST_OPS + 1} more"]
     return " + ".join(names)

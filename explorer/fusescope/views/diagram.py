@@ -10,7 +10,7 @@ from fusescope.pipeline import Compilation
 from fusescope.plan import Launch
 from fusescope.views import wording
 from fusescope.views.colours import NEUTRAL
-from fusescope.views.layers import Layers
+from fusescope.views.layers import Layers, Stack, span
 
 MOST_OPS = 150
 """Past this many, each kernel is one box until it is opened."""
@@ -61,6 +61,7 @@ class Diagram:
     boxes: list[Box] = field(default_factory=list)
     arrows: list[Arrow] = field(default_factory=list)
     frames: dict[int, str] = field(default_factory=dict)  # the title of each open kernel or stack
+    is_column: bool = False  # whether the boxes stand under each other, in their order
 
     def add(self, box: Box) -> int:
         self.boxes.append(box)
@@ -108,7 +109,7 @@ def of_kernels(compilation: Compilation, colours: Mapping[str, str]) -> Diagram:
 
 def of_layers(compilation: Compilation, layers: Layers, page: int = 0) -> Diagram:
     """Each kernel as one box. Of repeated layers only the first, in a frame with their count."""
-    diagram, flows = Diagram(), _Flows(compilation.graph, compilation.decisions)
+    diagram, flows = Diagram(is_column=True), _Flows(compilation.graph, compilation.decisions)
     shown = set(layers.drawn[page * PAGE : (page + 1) * PAGE])
     stacks = {k: each for each in layers.stacks for k in range(each.first, each.end)}
     in_memory: dict[str, int] = {}
@@ -117,15 +118,7 @@ def of_layers(compilation: Compilation, layers: Layers, page: int = 0) -> Diagra
         if index in shown:
             box = _kernel_box(index, launch, layers)
             if stack := stacks.get(index):
-                name = wording.tail(layers.name_of(stack), WIDTH)
-                diagram.frames[stack.first] = (
-                    f"\N{MULTIPLICATION SIGN}{stack.layers}  {name}".rstrip()
-                )
-                around = layers.module_around(stack.first, stack.length) + "."
-                within = layers.modules[index].removeprefix(around) if name else ""
-                box = replace(
-                    box, stack=stack.first, detail=wording.tail(within, WIDTH) or box.detail
-                )
+                diagram.frames[stack.first], box = _in_stack(box, stack, layers)
             boxes[index] = _add_closed(diagram, box, launch, in_memory, flows)
         if (place := boxes.get(layers.stand_ins[index])) is not None:
             _note_stores(in_memory, launch, dict.fromkeys(launch.nodes, place))
@@ -275,6 +268,16 @@ def _kernel_box(index: int, launch: Launch, layers: Layers) -> Box:
     title = wording.clipped(layers.titles[index], WIDTH + 4)
     detail = wording.tail(layers.modules[index] or launch.name, WIDTH + 8)
     return Box(title, detail, NEUTRAL, None, index, "kernel")
+
+
+def _in_stack(box: Box, stack: Stack, layers: Layers) -> tuple[str, Box]:
+    """The title of the frame, and the box without the part of its path that the title has."""
+    count, box = f"\N{MULTIPLICATION SIGN}{stack.layers}", replace(box, stack=stack.first)
+    if not (ends := layers.modules_of(stack)) or box.kernel is None:
+        return count, box
+    within = layers.modules[box.kernel].removeprefix(f"{ends[0]}.")
+    title = f"{count}  {wording.tail(span(*ends), WIDTH)}"
+    return title, replace(box, detail=wording.tail(within, WIDTH + 8) or box.detail)
 
 
 def _op_box(graph: Graph, node: Node, colours: Mapping[str, str], kernel: int | None) -> Box:

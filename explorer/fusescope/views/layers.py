@@ -1,13 +1,12 @@
 """Finds a model's repeated layers in the order of its launches, so that one can stand for all."""
 
-import re
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fusescope.pipeline import Compilation
-from fusescope.plan.titles import common_module, module_of, title_of
+from fusescope.plan.titles import module_of, title_of
 
 LONGEST_LAYER = 256  # in launches
 
@@ -18,6 +17,11 @@ class Stack(NamedTuple):
     first: int
     length: int
     layers: int
+
+    @property
+    def last(self) -> int:
+        """The first launch of the last layer."""
+        return self.end - self.length
 
     @property
     def end(self) -> int:
@@ -44,15 +48,11 @@ class Layers:
             ] * layers
         self.drawn = sorted(set(self.stand_ins))
 
-    def module_around(self, first: int, length: int) -> str:
-        return common_module(self.modules[first : first + length])
-
-    def name_of(self, stack: Stack) -> str:
-        """Such as `layers.1` to `29`, or nothing if its layers are not numbered modules."""
-        starts = stack.first, stack.end - stack.length
-        first, last = (self.module_around(k, stack.length) for k in starts)
-        a, b = split_number(first), split_number(last)
-        return span(first, last) if a and b and a[0] == b[0] and a != b else ""
+    def modules_of(self, stack: Stack) -> tuple[str, str] | None:
+        """Its first and last layer, such as `layers.1` and `layers.29`, if they are modules."""
+        first, last = (self.modules[k : k + stack.length] for k in (stack.first, stack.last))
+        found = set(filter(None, map(_parting, first, last)))
+        return found.pop() if len(found) == 1 else None
 
     def _stacks(self) -> list[Stack]:
         """The stack that hides the most launches, and then the best on either side of it."""
@@ -69,20 +69,23 @@ class Layers:
         stacks = [Stack(start + k, length, (extent - k) // length) for k in range(length)]
 
         def merit(stack: Stack) -> tuple[bool, int]:
-            return bool(self.name_of(stack)), stack.layers
+            return bool(self.modules_of(stack)), stack.layers
 
         return max((each for each in stacks if each.layers > 1), key=merit)
-
-
-def split_number(module: str) -> tuple[str, int] | None:
-    """`layers.7` as `layers.` and 7."""
-    found = re.fullmatch(r"(.*\.|)([0-9]{1,9})", module)
-    return (found[1], int(found[2])) if found else None
 
 
 def span(first: str, last: str) -> str:
     """The name of the numbered modules from one to another."""
     return f"{first}\N{EN DASH}{last.rpartition('.')[2]}"
+
+
+def _parting(one: str, other: str) -> tuple[str, str] | None:
+    """Two paths as far as their first difference, if that is a number."""
+    a, b = one.split("."), other.split(".")
+    level = next((k for k, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), None)
+    if level is None or not (a[level].isdecimal() and b[level].isdecimal()):
+        return None
+    return ".".join(a[: level + 1]), ".".join(b[: level + 1])
 
 
 def _longest_repeat(looks: Sequence[int]) -> tuple[int, int, int] | None:

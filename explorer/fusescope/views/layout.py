@@ -87,9 +87,18 @@ def dot(diagram: Diagram) -> str:
     for k in _routed(diagram):
         arrow = diagram.arrows[k]
         label = _space(text_width(arrow.label, DETAIL_SIZE) + 8, 10) if arrow.label else None
-        pull = "0" if arrow.is_slight else None  # so that the main path is straight
+        pull = _pull(diagram, arrow.tail, arrow.head)
         graph.edge(str(arrow.tail), str(arrow.head), label, id=str(k), weight=pull)
+    joined = {(arrow.tail, arrow.head) for arrow in diagram.arrows}
+    for k in range(1, len(diagram.boxes) * diagram.is_column):
+        if (k - 1, k) not in joined:
+            graph.edge(str(k - 1), str(k), style="invis", weight=_pull(diagram, k - 1, k))
     return str(graph.source)
+
+
+def _pull(diagram: Diagram, tail: int, head: int) -> str | None:
+    """Graphviz keeps the heaviest edges upright."""
+    return "100" if diagram.is_column and head == tail + 1 else None
 
 
 def _width(box: Box) -> float:
@@ -104,7 +113,7 @@ def _space(width: float, height: int) -> str:
 
 def _routed(diagram: Diagram) -> list[int]:
     """The arrows that Graphviz routes: all, unless the longest would take it too long."""
-    ranks = [0] * len(diagram.boxes)
+    ranks = [k * diagram.is_column for k in range(len(diagram.boxes))]
     for arrow in diagram.arrows:
         ranks[arrow.head] = max(ranks[arrow.head], ranks[arrow.tail] + 1)
     lowest: dict[int, int] = {}  # a box without inputs sinks to just above its first reader
@@ -135,7 +144,7 @@ def _read(diagram: Diagram, placed: dict[str, Any]) -> Layout:
         left, bottom, right, top = map(float, objects[f"cluster_{k}"]["bb"].split(","))
         frames[k] = Rectangle(left, height - top, right - left, top - bottom)
     routed = {}
-    for edge in (edge for edge in placed.get("edges", ()) if "pos" in edge):
+    for edge in (edge for edge in placed.get("edges", ()) if {"pos", "id"} <= edge.keys()):
         tip, *curve = map(point, edge["pos"].split())
         routed[int(edge["id"])] = Route(curve, tip, point(edge["lp"]) if "lp" in edge else tip)
     routes = [

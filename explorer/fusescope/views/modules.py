@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fusescope.views.layers import Layers, span, split_number
+from fusescope.views.layers import Layers, span
 
 LEAST_LIKENESS = 0.5
 """Numbered modules are one entry if they have this share of their kernels in common."""
@@ -43,8 +43,8 @@ def _families(modules: Mapping[str, Sequence[_Item]], layers: Layers) -> list[li
     looks = {name: {layers.looks[k] for k, _ in inside} for name, inside in modules.items()}
     families: dict[str, list[str]] = {}  # by their last member
     for name, own in looks.items():
-        numbered = split_number(name)
-        before = f"{numbered[0]}{numbered[1] - 1}" if numbered else ""
+        numbered = re.fullmatch(r"(.*\.|)([0-9]{1,9})", name)
+        before = f"{numbered[1]}{int(numbered[2]) - 1}" if numbered else ""
         other = looks[before] if before in families else set()
         is_like = len(own & other) >= LEAST_LIKENESS * len(own | other)
         families[name] = [*(families.pop(before) if is_like else ()), name]

@@ -48,12 +48,13 @@ def _sheet(width: float, height: float) -> Element:
 
 
 def _diagram(parent: Element, diagram: Diagram, layout: Layout) -> None:
-    stacks = {box.stack for box in diagram.boxes}
-    for key, title in diagram.frames.items():
-        group = _add(parent, "g", **{"data_stack" if key in stacks else "data_frame": key})
-        _frame(group, title, layout.frames[key])
+    stacks = {box.stack for box in diagram.boxes if box.stack is not None}
+    for kernel in sorted(diagram.frames.keys() - stacks):
+        _frame(_add(parent, "g", data_frame=kernel), diagram.frames[kernel], layout.frames[kernel])
     for k, arrow in enumerate(diagram.arrows):
         _arrow(_add(parent, "g", data_arrow=k), arrow, layout.routes[k])
+    for first in sorted(stacks):  # over the arrows, which cross their titles
+        _frame(_add(parent, "g", data_stack=first), diagram.frames[first], layout.frames[first])
     for k, box in enumerate(diagram.boxes):
         _box(_add(parent, "g", data_box=k), box, layout.boxes[k])
 

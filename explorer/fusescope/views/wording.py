@@ -1,5 +1,6 @@
 """The short phrases that label ops, kernels and sizes."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from fusescope.ir.dtypes import describe
@@ -72,5 +73,6 @@ def clipped(text: str, width: int) -> str:
 
 
 def tail(text: str, width: int) -> str:
-    """The end of a path says the most."""
-    return clipped(text[::-1], width)[::-1]
+    """The end of a path says the most. It is cut between two names if it can be."""
+    end = clipped(text[::-1], width)[::-1]
+    return re.sub(r"^…[^.]*\.(?=.)", "…", end) if len(text) > width else end

@@ -2,13 +2,17 @@
 
 import { button, h } from "./dom.js";
 import { size } from "./format.js";
+import { pathTail } from "./menus.js";
 
 export const edgeBytes = ({ bytes, count }) => (count > 1 ? `${count} × ` : "") + size(bytes);
 
-// Two kernels can have one title, so it comes with the last name in its module's path.
-function kernelName({ title, module }) {
-  const last = module.match(/[^.]+(\.\d+)*$/)?.[0];
-  return [title, last && h("span.fs-note", {}, ` in ${last}`)];
+// Two kernels can have one title, so it comes with as much of its module's path as is not `other`'s.
+function kernelName(kernel, other) {
+  const levels = ({ module }) => module.match(/[^.]+(\.\d+\b)?/g) ?? [];
+  const [own, theirs] = [kernel, other].map(levels);
+  const parting = own.findIndex((name, k) => name !== theirs[k]);
+  const path = own.slice(parting).join(".");
+  return [kernel.title, path && h("span.fs-note", {}, ` in ${pathTail(path, 28)}`)];
 }
 
 // A link that shows the edge in the kernel that reads it. From a kernel's own point of `view`, it
@@ -19,10 +23,10 @@ export function edgePlace(session, decision, view = null) {
   const kernel = ends[0][1];
   const wanted = { nodes: [producer, consumer], kernel, decision };
   const label = fused
-    ? kernelName(to)
+    ? kernelName(to, to)
     : to.distinct === view?.distinct
-      ? ["from ", kernelName(from)]
-      : [view ? "to " : [kernelName(from), " → "], kernelName(to)];
+      ? ["from ", kernelName(from, to)]
+      : [view ? "to " : [kernelName(from, to), " → "], kernelName(to, from)];
   return button(label, () => session.explore({ kernel, wanted }), {
     class: "fs-link fs-wrapped",
     "data-id": `show ${producer} → ${consumer}`,

@@ -2,7 +2,7 @@
 
 import { bringIntoView, fill, h, isRepeat, placeholder } from "./dom.js";
 
-const ZOOM = { least: 0.05, most: 3, readable: 0.72 };
+const ZOOM = { least: 0.05, most: 3, readable: 0.72, column: 0.92 };
 const SCROLLBAR = 14; // pixels
 
 export class GraphPane {
@@ -10,6 +10,7 @@ export class GraphPane {
   #items = []; // {element, node, kernel} or {element, decision}, from top to bottom
   #plainArrows = []; // from inputs, where there is nothing to decide
   #scale = null; // null follows the pane's size
+  #width; // of the pane, when the drawing was last sized
   #cursor = -1;
   #dragged = false;
   #wanted = [];
@@ -130,26 +131,30 @@ export class GraphPane {
     );
   }
 
-  // A drawing that is too long to be read whole is scrolled, so only its width has to fit.
+  // A drawing that is too long to be read whole is scrolled, so only its width has to fit. In a
+  // column of kernels it is only long arrows that would not.
   #currentScale() {
     const fitting = this.#fittingScale();
     if (this.#scale || fitting >= ZOOM.readable) return this.#scale ?? fitting;
     const across = (this.element.offsetWidth - SCROLLBAR) / (this.svg?.viewBox.baseVal.width ?? 1);
-    return Math.max(ZOOM.readable, Math.min(1, across));
+    const isColumn = this.#drawing?.boxes?.every(([node]) => node == null);
+    return Math.max(isColumn ? ZOOM.column : ZOOM.readable, Math.min(1, across));
   }
 
   #resize() {
     if (!this.svg || !this.element.offsetWidth) return;
-    const isFirst = !this.svg.style.width;
     const { width, height } = this.svg.viewBox.baseVal;
     const scale = this.#currentScale();
+    const isNew = !this.svg.style.width || this.element.offsetWidth !== this.#width;
+    this.#width = this.element.offsetWidth;
     Object.assign(this.svg.style, { width: `${width * scale}px`, height: `${height * scale}px` });
-    if (isFirst)
-      this.reveal(
-        this.#wanted[0]?.isConnected
-          ? this.#wanted
-          : this.#items.slice(0, 1).map((item) => item.element),
-      );
+    if (!isNew) return;
+    const first = this.#items.slice(0, 1).map((item) => item.element);
+    const [shown] = this.#wanted[0]?.isConnected ? this.#wanted : first;
+    if (!shown) return;
+    const [own, port] = [shown, this.element].map((each) => each.getBoundingClientRect());
+    this.element.scrollLeft += own.left + own.width / 2 - port.left - port.width / 2;
+    this.reveal([shown]);
   }
 
   #pick(item) {

@@ -7,7 +7,7 @@ import { launched, shareText } from "./format.js";
 const MOST_LEVELS = 5; // of modules. A click on one shows those that lie deeper
 const LEVEL_PIXELS = 20;
 const KERNEL_PIXELS = 26;
-const LEAST_LABELLED = 0.03; // of the width
+const LEAST_FOCUSED = 0.03; // of the width. The Tab key passes over a narrower module
 
 export const launchesIn = (node) => node.launches ?? node.children.flatMap(launchesIn);
 
@@ -61,8 +61,7 @@ export class Icicle {
         Object.assign(element.style, { left: `${100 * left}%`, width: `${100 * width}%` });
         element.title = `${name}: ${shareText(cost.share)}, ${launched(launches.length)}${bound}`;
         element.dataset.share = shareText(cost.share);
-        element.tabIndex = children && width >= LEAST_LABELLED ? 0 : -1;
-        element.classList.toggle("fs-slim", width < LEAST_LABELLED);
+        element.tabIndex = children && width >= LEAST_FOCUSED ? 0 : -1;
         if (children) place(children, left);
         else element.dataset.family = cost.family ?? "";
         left += width;

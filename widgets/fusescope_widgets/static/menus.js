@@ -4,8 +4,15 @@ import { h, select } from "./dom.js";
 
 const LONGEST_PATH = 44; // characters
 
+// The end of a path says the most. It is cut between two names if it can be.
 export const pathTail = (path, most = LONGEST_PATH) =>
-  path.length > most ? `…${path.slice(1 - most)}` : path;
+  path.length > most ? `…${path.slice(1 - most).replace(/^[^.]*\.(?=.)/, "")}` : path;
+
+// The modules that run a kernel, as the first and the number of others.
+export function firstModule(modules) {
+  const [first, ...others] = modules.split(", ");
+  return others.length ? `${first} +${others.length}` : first;
+}
 
 // `entries` are pairs of a launch's position and its label. An option's value is the launch's name.
 function launchMenu(session, label, entries, current) {
@@ -25,12 +32,12 @@ export function kernelMenus(session, label) {
   const kernels = program.distinct.map(({ launches, module }) => {
     const first = program.kernels[launches[0]];
     const count = launches.length > 1 ? ` ×${launches.length}` : "";
-    return [launches[0], `${titled(first)}${count} · ${pathTail(module || first.name)}`];
+    return [launches[0], `${titled(first)}${count} · ${pathTail(firstModule(module) || first.name, 36)}`];
   });
   const { launches } = program.distinct[launch.distinct];
   const places = launches.map((k, at) => {
     const { name, module } = program.kernels[k];
-    return [k, `${at + 1}/${launches.length} · ${pathTail(module || name)}`];
+    return [k, `${at + 1}/${launches.length} · ${pathTail(module || name, 36)}`];
   });
   return [
     launchMenu(session, label, kernels, launches[0]),

@@ -30,22 +30,19 @@ export class GraphNavigator {
         key === "Enter" && this.#find(this.#match + (shiftKey ? -1 : 1)),
     });
     this.room = region("span.fs-group");
-    this.header = h("header", {}, this.stages, this.search, this.found, this.room);
     this.back = button([icon("previous"), "All kernels"], () => this.#close(), {
       class: "fs-back",
       "data-id": "back",
       title: "Escape",
     });
-    this.zoom = [
-      this.back,
-      h(
-        ".fs-zoom",
-        {},
-        iconButton("plus", "Zoom in", () => graph.zoom(1.25)),
-        iconButton("minus", "Zoom out", () => graph.zoom(0.8)),
-        iconButton("fit", "Fit the graph", () => graph.fit()),
-      ),
-    ];
+    this.header = h("header", {}, this.back, this.stages, this.search, this.found, this.room);
+    this.zoom = h(
+      ".fs-zoom",
+      {},
+      iconButton("plus", "Zoom in", () => graph.zoom(1.25)),
+      iconButton("minus", "Zoom out", () => graph.zoom(0.8)),
+      iconButton("fit", "Fit the graph", () => graph.fit()),
+    );
   }
 
   // The kernel whose box stands for this one. Of repeated layers, only the first is drawn.

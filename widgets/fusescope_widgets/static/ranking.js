@@ -5,6 +5,7 @@
 import { bringIntoView, button, fill, h } from "./dom.js";
 import { boundBy, estimated, isAwaited } from "./estimate.js";
 import { duration, shareText, size, whole } from "./format.js";
+import { firstModule } from "./menus.js";
 
 export class Ranking {
   #rows = new Map(); // by distinct kernel
@@ -71,11 +72,10 @@ export class Ranking {
     const row = this.#rows.get(id);
     const first = this.#program.kernels[launches[0]];
     const module = launches.length > 1 ? this.#program.distinct[id].module : first.module;
-    const [path, ...others] = (module || first.name).split(", ");
     row.launch = launches[0];
     row.element.dataset.family = cost.family ?? "";
     row.place.title = module;
-    fill(row.place, h("bdi", {}, path, others.length > 0 && ` and ${others.length} more`));
+    fill(row.place, h("bdi", {}, firstModule(module) || first.name));
     const bar = h("div", { style: `width: ${(100 * cost.share) / most}%`, "data-estimate": "ms" in cost });
     fill(row.share, h(".fs-share", {}, h("b", {}, shareText(cost.share)), h("div", {}, bar)));
     const figures = [

@@ -120,8 +120,8 @@ export class EditTab {
     const faults = findings.length ? findings : now?.finding ? [now.finding] : [];
     this.#paint(faults, [view, this.area.value, jobs.check?.status, now]);
 
-    this.actions.show([view, Boolean(draft)], () => [
-      button("Compile and check", () => this.#compile(), {
+    this.actions.show([view, Boolean(draft), session.every], () => [
+      button(this.#compileLabel(), () => this.#compile(), {
         class: "fs-primary",
         disabled: !editable || !live,
         title: "Ctrl+Enter",
@@ -150,9 +150,17 @@ export class EditTab {
       () => editable && this.#resources(now, original),
     );
     this.check.refresh();
-    this.check.hidden = !live || (!isRunning(jobs.check) && jobs.check?.status !== "failed");
+    const isUnchecked = session.program.model && edited && !jobs.check?.result;
+    this.check.hidden = !live || !(isUnchecked || isRunning(jobs.check) || jobs.check?.status === "failed");
     this.race.refresh();
     this.race.hidden = !live || !edited || !session.state.on_gpu;
+  }
+
+  // A model is checked only on request.
+  #compileLabel() {
+    const { program, launch, every } = this.session;
+    const launches = every && launch?.siblings > 1 ? ` for all ${launch.siblings}` : "";
+    return program.model ? `Compile${launches}` : "Compile and check";
   }
 
   #open(view, draft) {
@@ -304,6 +312,10 @@ export class EditTab {
           "Tab indents, and Escape leaves the text.",
         ),
       check && h("p", {}, verdict(check)),
+      !jobs.check &&
+        launch.edited &&
+        this.session.program.model &&
+        h("p.fs-note", {}, "The edit's results are not checked yet. Check runs the whole model."),
       h(
         "ul.fs-faults",
         {},

@@ -50,7 +50,12 @@ export class FusionTab {
       decisions?.rows ? this.#edges(decisions.rows) : placeholder(decisions, "Loading…"),
     );
     const changed = state.before && session.view("changed");
-    const listed = changed?.kernels?.slice(0, CHANGES_SHOWN) ?? [];
+    // Of a model, one launch speaks for each distinct kernel.
+    const alike = Map.groupBy(changed?.kernels ?? [], (k) =>
+      program.model ? program.kernels[k].distinct : k,
+    );
+    const groups = [...alike.values()].slice(0, CHANGES_SHOWN);
+    const listed = groups.map(([first]) => first);
     const differences = listed.map((kernel) => session.view(`difference/${kernel}`));
     this.heading.show([state], () => [
       h("h3", {}, "Last change"),
@@ -65,23 +70,24 @@ export class FusionTab {
             : "In a running notebook, a cut or a new option shows here the lines that it changes.",
         );
       if (!listed.length) return placeholder(changed, changed ? "Every kernel is as it was." : "");
-      const more = changed.kernels.length - listed.length;
+      const more = alike.size - listed.length;
       return [
-        listed.map((kernel, k) => this.#difference(program.kernels[kernel], differences[k])),
+        groups.map((launches, k) => this.#difference(launches, differences[k])),
         more > 0 && h("p.fs-empty", {}, `…and ${counted(more, "more kernel")}.`),
       ];
     });
     this.recipe.show([program], () => recipePane(program));
   }
 
-  #difference({ name, title }, difference) {
+  #difference(launches, difference) {
+    const { name, title } = this.session.program.kernels[launches[0]];
     const row = (each) =>
       each ? codeLine({ sign: each[0].trim() || null, number: each[1], html: each[2] }) : h("hr");
     const same = difference ? "Its text is the same, and its launch differs." : "";
     return h(
       "div",
       {},
-      h("h4", {}, name, h("span.fs-note", {}, title)),
+      h("h4", {}, name, h("span.fs-note", {}, title, launches.length > 1 && ` ×${launches.length}`)),
       difference?.rows?.length ? difference.rows.map(row) : placeholder(difference, same),
     );
   }
