@@ -54,7 +54,7 @@ def explore(notebook):
 
     def show(program="compiled()"):
         root = notebook.run(f"widget = fs.explore({program})\nwidget")
-        root.locator("[data-box]").first.wait_for()
+        root.locator("[data-box], .fs-ranking").first.wait_for()
         return root
 
     return show

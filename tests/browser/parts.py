@@ -16,7 +16,8 @@ def open_tab(root, name):
 
 
 def choose(root, label, option):
-    root.get_by_label(label, exact=True).select_option(label=option)
+    """By its text, or by its value: a kernel's is its name."""
+    root.get_by_label(label, exact=True).select_option(option)
 
 
 def pane(root, name):

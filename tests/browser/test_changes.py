@@ -141,7 +141,7 @@ def test_neither_a_draft_nor_an_edit_is_lost_silently(explore):
     expect(area).to_have_value(re.compile(r"sub \+ 0\.0f"))
 
     press(root, "Compile and check")
-    expect(root.get_by_label("Kernel", exact=True)).to_have_value("softmax_0 (edited)")
+    expect(root.get_by_label("Kernel", exact=True)).to_contain_text("(edited)")
     choose(root, "Precision", "exact")
     expect(root.get_by_role("alert")).to_contain_text("softmax_0, which you have edited")
     expect(root.get_by_label("Precision")).to_have_value("fast")

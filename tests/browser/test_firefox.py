@@ -14,7 +14,7 @@ from marionette_driver.marionette import Marionette
 from browser.lab import PATIENCE_SECONDS, PREAMBLE, READY, write_notebook
 from views.programs import compiled
 
-TABS = {"Steps": "Load x", "Compare": "removed", "Measure": "≈", "Fusion": "fs.compile("}
+TABS = {"Compare": "removed", "Measure": "≈", "Fusion": "fs.compile("}
 REDRAWN = (errors.NoSuchElementException, errors.StaleElementException)
 
 
@@ -59,6 +59,8 @@ class Firefox:
         self.click("[data-box='3']")
         self.expect("[data-pane=cuda] .fs-line.fs-lit", "float e[")
         assert self.find(".fs-body").value_of_css_property("display") == "flex"
+        self.click("[data-id=Steps]")
+        self.expect(".fs-steps", "Load x")
         for name, text in TABS.items():
             self.open_tab(name)
             self.expect(".fs-body > :not([hidden])", text)
@@ -100,7 +102,7 @@ def test_the_widget_links_cuts_and_edits(firefox, served):
     firefox.expect(".fs-edit aside", "Estimated")
     firefox.find("textarea").send_keys(Keys.TAB, "// mine", Keys.ENTER)
     firefox.click("[data-id='Compile and check']")
-    firefox.expect("[aria-label=Kernel]", "softmax_0 (edited)")
+    firefox.expect("[aria-label=Kernel]", "(edited)")
     firefox.expect("aside", "Check passed")
     assert "  // mine\n" in firefox.find("textarea").get_property("value")
     assert not firefox.evaluate("window.failure")

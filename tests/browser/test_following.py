@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import fusescope as fs
-from browser.parts import box, caption, choose, is_in_view, line, lit, pane, press
+from browser.parts import box, caption, choose, is_in_view, line, lit, open_tab, pane, press
 from views.programs import chain, compiled, with_helper
 
 pytest_plugins = ["browser.offline"]
@@ -30,6 +30,7 @@ def models(tmp_path_factory):
 
 
 def find(root, text):
+    open_tab(root, "Explore")
     root.get_by_label("Find an op").fill(text)
     return pane(root, "graph").get_by_role("status")
 
@@ -61,7 +62,7 @@ def test_a_source_line_stays_in_the_layer_being_read(offline, models, model, fir
         line(root, "source", text).click()
         expect(caption(root)).to_contain_text(re.compile(r"in layers\.7(?!\d)"))
         expect(lit(root, "cuda").first).to_be_attached()
-    kernel = root.get_by_label("Kernel", exact=True)
+    kernel = root.get_by_label("Launch", exact=True)
     share = kernel.evaluate("menu => menu.selectedIndex / menu.length")
     assert 7 / 12 <= share < 8 / 12
 

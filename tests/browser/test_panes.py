@@ -117,7 +117,7 @@ def test_playing_pausing_and_scrubbing(explore):
 
 def test_the_list_has_a_row_for_each_step(explore, notebook):
     root = explore()
-    open_tab(root, "Steps")
+    press(root, "Steps")
     rows = root.locator(".fs-step")
     expect(rows).to_have_count(int(notebook.evaluate("len(widget.program.kernels[0].steps)")))
     row = rows.filter(has_text="e = exp(sub)")

@@ -19,12 +19,15 @@ from browser.parts import (
 )
 from views.programs import DOT, MARKUP
 
-TABS = ("Steps", "Compare", "Fusion", "Edit", "Measure", "Export", "Explore")
+TABS = ("Compare", "Fusion", "Edit", "Measure", "Export", "Explore")
 
 
 def test_a_large_program_opens_collapsed_and_search_finds_an_op(explore, notebook):
     root = explore("chain(500)")
-    expect(root.locator("[data-box]")).to_have_count(100)
+    open_tab(root, "Explore")
+    boxes = root.locator("[data-box]")
+    expect(root.locator("[data-stack]")).to_contain_text("48")
+    expect(boxes).to_have_count(6)
     assert (
         notebook.evaluate("[k for k in widget._state['views'] if 'kernel' in k]") == "['kernel/0']"
     )
@@ -34,8 +37,13 @@ def test_a_large_program_opens_collapsed_and_search_finds_an_op(explore, noteboo
     assert is_in_view(box(root, "z_77"))
     root.page.keyboard.press("Escape")
     expect(root.locator("[data-frame]")).to_have_count(0)
-    root.locator("[data-box]").get_by_text("layers_75", exact=True).click()
-    expect(root.locator("[data-frame]")).to_have_text("layers_75")
+    expect(root.locator("[data-box].fs-selected")).to_contain_text("layers_3")
+    boxes.get_by_text("layers_0", exact=True).click()
+    expect(root.locator("[data-frame]")).to_have_text("layers_0")
+    boxes.get_by_text("layers_1", exact=True).click()
+    expect(root.locator("[data-frame]")).to_have_text("layers_1")
+    press(root, "All kernels")
+    expect(boxes).to_have_count(6)
     assert ops_drawn(root) == 500
 
 
@@ -97,7 +105,7 @@ def test_the_keyboard_alone_links_cuts_and_changes_tabs(explore):
 
     root.get_by_role("tab", name="Explore").focus()
     keyboard.press("ArrowRight")
-    expect(root.get_by_role("tab", selected=True)).to_have_text("Steps")
+    expect(root.get_by_role("tab", selected=True)).to_have_text("Compare")
     expect(root.page.locator(".jp-Cell")).to_have_count(1)  # no key reached the notebook
 
 
@@ -113,6 +121,9 @@ def test_names_stay_text_in_every_tab(explore):
         open_tab(root, name)
         expect(root.get_by_text(re.compile("^(Loading|Writing|Drawing)"))).to_have_count(0)
         expect(root.locator("img, script")).to_have_count(0)
+    press(root, "Steps")
+    expect(root.locator(".fs-steps")).to_contain_text(DOT)
+    expect(root.locator("img, script")).to_have_count(0)
 
 
 def test_it_follows_the_theme(explore, notebook):

@@ -82,7 +82,9 @@ def test_the_offline_page_links_and_steps(offline):
     choose(root, "Stage", "As imported (6)")
     expect(root.locator("[data-frame]")).to_have_count(0)
     expect(root.get_by_label("Target")).to_be_disabled()
-    tabs = {"Steps": "Load sub", "Compare": "store removed", "Fusion": "sub is cut"}
+    press(root, "Steps")
+    expect(root.locator(".fs-steps")).to_contain_text("Load sub")
+    tabs = {"Compare": "store removed", "Fusion": "sub is cut"}
     for name, text in (tabs | {"Measure": "≈", "Export": "softmax_1.cu"}).items():
         open_tab(root, name)
         expect(root).to_contain_text(text)
@@ -93,13 +95,18 @@ def test_a_large_page_holds_every_kernel_and_says_what_it_lacks(offline, monkeyp
     monkeypatch.setattr("fusescope.interactive.page.DETAILED_KERNELS", 1)
     monkeypatch.setattr("fusescope.interactive.page.OPENED_KERNELS", 2)
     root = offline(chain(200))
-    choose(root, "Kernel", "layers_1")
-    expect(root.locator("[data-frame]")).to_have_text("layers_1")
-    choose(root, "Kernel", "layers_30")
-    expect(line(root, "cuda", "layers_30(")).to_be_visible()
-    expect(root.locator("[data-box].fs-selected")).to_contain_text("layers_30")
+    root.locator(".fs-ranking tr", has_text="layers_2").get_by_role("button").click()
+    expect(root.locator("[data-frame]")).to_have_text("layers_2")
     press(root, "PTX")
-    expect(pane(root, "ptx")).to_contain_text("does not hold")
+    held = []
+    for first, later in (("layers_2", "layers_30"), ("layers_3", "layers_31")):
+        choose(root, "Kernel", first)
+        choose(root, "Launch", later)
+        expect(line(root, "cuda", f"{later}(")).to_be_visible()
+        expect(root.locator("[data-box].fs-selected")).to_contain_text(first)
+        expect(pane(root, "ptx")).to_contain_text(re.compile("does not hold|in the names of"))
+        held.append("does not hold" not in pane(root, "ptx").inner_text())
+    assert sorted(held) == [False, True]
     assert ops_drawn(root) == 200
 
 

@@ -10,7 +10,7 @@ from views.programs import compiled, norm_gelu_sum
 
 pytest_plugins = ["browser.offline"]
 
-TABS = ("Steps", "Compare", "Fusion", "Edit", "Measure", "Export", "Explore")
+TABS = ("Compare", "Fusion", "Edit", "Measure", "Export", "Explore")
 WIDTHS = (450, 569, 570, 690, 819, 820, 1024, 1400)  # with both sides of each change of layout
 FAULTS = Path(__file__).with_name("layout_faults.js").read_text()
 
@@ -26,6 +26,8 @@ def assert_every_tab_fits(root, tabs, widths):
     for name in tabs:
         open_tab(root, name)
         assert faults_of(root, widths) == [], name
+    press(root, "Steps")
+    assert faults_of(root, widths) == [], "with the steps"
     press(root, "PTX")
     press(root, "SASS")
     assert faults_of(root, widths) == [], "with the assembly"

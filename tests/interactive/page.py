@@ -1,11 +1,20 @@
 """Stands in for the page: sends the controller its messages, and polls as the page does."""
 
+import base64
+import gzip
 import itertools
 import json
+import re
 import threading
 import time
 
 import fusescope as fs
+
+
+def state_of(html):
+    """What a saved page carries, with later launches still as their patches."""
+    packed = json.loads(re.search(r'id="state"[^>]*>(.*?)</script>', html, re.DOTALL)[1])
+    return json.loads(gzip.decompress(base64.b64decode(packed))) if type(packed) is str else packed
 
 
 class Page:

@@ -8,12 +8,18 @@ import fusescope as fs
 from fusescope.examples.workloads import WORKLOADS
 from fusescope.views import diagram, layout
 from fusescope.views.drawing import KERNELS, colours_of, drawings, whole_drawing
+from fusescope.views.layers import Layers
 from views.programs import DOT, MARKUP, centred_twice, chain, compiled, hostile
 
 
-def fused(program, **where):
+def fused(program):
     build = program._build
-    return diagram.of_kernels(build.compilation, colours_of(build), **where)
+    return diagram.of_kernels(build.compilation, colours_of(build))
+
+
+def collapsed(program, page=0):
+    compilation = program._build.compilation
+    return diagram.of_layers(compilation, Layers(compilation), page)
 
 
 def arrows(drawn):
@@ -71,21 +77,44 @@ def test_boxes_lie_apart_and_inside_their_frames():
         assert inside == box.framed
 
 
-def test_a_large_program_is_collapsed_to_kernels_of_which_one_opens():
+def test_a_large_program_has_a_box_for_each_kernel_of_a_repeated_layer():
     program = chain(200)
-    closed, opened = fused(program), fused(program, opened=3)
-    assert [box.title for box in closed.boxes] == [kernel.name for kernel in program.kernels]
-    assert list(opened.frames) == [3]
-    assert {box.node for box in opened.boxes} >= {
-        name for name in program.kernels[3].nodes if not program.graph[name].is_literal
+    drawn = collapsed(program)
+    assert [box.kernel for box in drawn.boxes] == [0, 1, 2, 3, 38, 39]
+    assert all(box.title == program.kernels[box.kernel].title for box in drawn.boxes)
+    assert drawn.frames == {2: "\N{MULTIPLICATION SIGN}18"}
+    (placed,) = layout.lay_out([drawn])
+    frame, tops = placed.frames[2], [box.y for box in placed.boxes]
+    assert tops == sorted(set(tops))
+    assert [k for k, top in enumerate(tops) if 0 < top - frame.y < frame.height] == [2, 3]
+    # What the last of the layers writes leaves from the one that is drawn.
+    assert (3, 4) in [(arrow.tail, arrow.head) for arrow in drawn.arrows]
+
+
+def test_a_kernel_opens_between_those_that_it_reads_from_and_writes_for():
+    build = chain(200)._build
+    compilation, launch = build.compilation, build.plan.launches[7]
+    drawn = diagram.of_one_kernel(compilation, Layers(compilation), colours_of(build), 7)
+    assert drawn.frames == {7: launch.name}
+    assert {box.node for box in drawn.boxes} >= {
+        name for name in launch.nodes if not compilation.graph[name].is_literal
     }
+    ends = [
+        (drawn.boxes[a.tail].kernel, drawn.boxes[a.head].kernel) for a in drawn.arrows if a.label
+    ]
+    assert set(ends) == {(6, 7), (7, 8)}
 
 
-def test_pages_cover_every_kernel_once():
-    program = chain(200).with_options(fuse=False)
+def test_pages_cover_every_kernel_that_repeats_no_other():
+    def shrinking(x):
+        for _ in range(160):
+            x = fs.cut(x[1:] + 1)
+        return x
+
+    program = compiled(shrinking, fs.spec(200))
     count = len(program.kernels)
     assert diagram.pages(count) == 2
-    boxes = [box for page in range(2) for box in fused(program, page=page).boxes]
+    boxes = [box for page in range(2) for box in collapsed(program, page).boxes]
     assert [box.kernel for box in boxes] == list(range(count))
 
 

@@ -1,5 +1,4 @@
 import json
-import re
 import sys
 
 import numpy as np
@@ -10,6 +9,7 @@ from fusescope.interactive import page
 from fusescope.runtime.compilers import nvrtc
 from fusescope.views import profiles
 from fusescope.views.catalogue import Catalogue
+from interactive.page import state_of
 from support.loaded import PTX, line_of
 from views.programs import compiled
 from views.transposes import NAIVE, PADDED, TILED, transposing
@@ -24,8 +24,7 @@ def view(program, key):
 
 
 def views_of_page(program):
-    text = page.page_html(program._build)
-    return json.loads(re.search(r'id="state"[^>]*>(.*?)</script>', text, re.DOTALL)[1])["views"]
+    return state_of(page.page_html(program._build))["views"]
 
 
 def test_estimates_and_counters_are_those_of_profile():

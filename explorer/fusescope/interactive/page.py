@@ -24,7 +24,7 @@ DETAILED_KERNELS = 16
 OPENED_KERNELS = 64
 PROFILED_KERNELS = 64
 """Distinct ones, the costliest first. The launches of any others have only their lower bounds."""
-PARTS_OF_A_PASS = 2
+PARTS_OF_A_PASS = 4
 MOST_UNFUSED_KERNELS = 12
 """The page has only the unfused total, so a program with more distinct kernels gets its bound."""
 HELD_ONCE = "This page holds that only for {}, the first launch of this kernel."
@@ -86,8 +86,8 @@ def _ranked(catalogue: Catalogue) -> list[list[int]]:
 def _sheets(program: dict[str, Any], kernels: Sequence[Sequence[int]]) -> list[Sheet]:
     sheets = [(KERNELS, page, -1) for page in range(program["pages"])]
     if program["large"]:
-        drawn = (each["drawn_as"] for each in program["kernels"])
-        opened = list(dict.fromkeys([*(each[0] for each in kernels), *drawn]))
+        count, drawn = len(program["kernels"]), (x["drawn_as"] for x in program["kernels"])
+        opened = list(dict.fromkeys([*(x[0] for x in kernels), *drawn, *range(count)]))
         sheets += [(KERNELS, 0, k) for k in opened[:OPENED_KERNELS]]
     for k, stage in enumerate(program["stages"]):
         parts = range(min(stage["pages"], PARTS_OF_A_PASS))

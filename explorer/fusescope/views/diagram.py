@@ -19,6 +19,7 @@ MOST_KERNELS = 12
 PAGE = 150
 """Layout time grows much faster than a drawing, so one holds at most this many kernels or ops."""
 WIDTH = 34  # of a label, in characters
+WIDE = 44  # and of a closed kernel's
 SLIGHT = 0.2  # of the bytes of the largest arrow into a kernel
 MOST_NEIGHBOURS = 12  # on each side of a kernel that is open
 
@@ -265,8 +266,8 @@ def _reads(graph: Graph, launch: Launch) -> dict[str, Node]:
 
 
 def _kernel_box(index: int, launch: Launch, layers: Layers) -> Box:
-    title = wording.clipped(layers.titles[index], WIDTH + 4)
-    detail = wording.tail(layers.modules[index] or launch.name, WIDTH + 8)
+    title = wording.clipped(layers.titles[index], WIDE)
+    detail = wording.tail(layers.modules[index] or launch.name, WIDE)
     return Box(title, detail, NEUTRAL, None, index, "kernel")
 
 
@@ -277,7 +278,7 @@ def _in_stack(box: Box, stack: Stack, layers: Layers) -> tuple[str, Box]:
         return count, box
     within = layers.modules[box.kernel].removeprefix(f"{ends[0]}.")
     title = f"{count}  {wording.tail(span(*ends), WIDTH)}"
-    return title, replace(box, detail=wording.tail(within, WIDTH + 8) or box.detail)
+    return title, replace(box, detail=wording.tail(within, WIDE) or box.detail)
 
 
 def _op_box(graph: Graph, node: Node, colours: Mapping[str, str], kernel: int | None) -> Box:

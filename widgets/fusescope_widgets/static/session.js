@@ -93,7 +93,8 @@ export class Session {
     if (!views.has(key) || this.#goesOn(views.get(key))) {
       views.set(key, views.get(key));
       this.send("view", { key }).then((answer) => {
-        views.set(key, answer);
+        // The part that had come stays readable.
+        if (!answer.stopped || !views.get(key)) views.set(key, answer);
         this.redraw();
       });
     }
