@@ -77,6 +77,8 @@ export class OverviewTab {
   #zoom(path) {
     this.#path = path;
     this.#follows = true;
+    // What was clicked is drawn anew, and the keys must not go back to the notebook with it.
+    this.element.closest(".fs-root").focus({ preventScroll: true });
     this.session.redraw();
   }
 
