@@ -30,6 +30,10 @@ def transposed(x):
     return out
 
 fs.explore(transposed, fs.spec((4096, 4096)), target="h100")"""
+MODEL = """from fusescope.examples.language_model import Architecture, on_meta
+
+model, ids = on_meta(Architecture(), tokens=1024)
+fs.explore(model, ids, target="h100", precision="fast")"""
 
 
 def main() -> None:
@@ -50,7 +54,8 @@ def main() -> None:
         expect(root.locator(".fs-totals")).to_contain_text("Check passed")
         expect(root.locator(".fs-estimate")).to_contain_text("≈")
         root.get_by_label("Counter").select_option(label="Instructions")
-        root.locator("[data-box]", has_text="sub = sub").hover()
+        root.locator("[data-pane=cuda] .fs-line", has_text="store(&out").click()
+        expect(root.locator(".fs-request")).to_be_visible()
         root.screenshot(path=IMAGES / "explorer.png")
 
         notebook.run(PREAMBLE)
@@ -59,6 +64,12 @@ def main() -> None:
         expect(root.locator(".fs-advice")).to_be_visible()
         root.locator("[data-pane=cuda] .fs-line", has_text="out[").click()
         root.screenshot(path=IMAGES / "profile.png")
+
+        root = notebook.run(MODEL)
+        expect(root.locator(".fs-legend")).to_contain_text("Bound by")
+        expect(root.locator(".fs-dossier")).to_contain_text("Unfused edges")
+        page.mouse.move(0, 0)
+        root.screenshot(path=IMAGES / "model.png")
     print(IMAGES.relative_to(ROOT))
 
 

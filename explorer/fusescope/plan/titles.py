@@ -25,6 +25,8 @@ def title_of(graph: Graph, launch: Launch) -> str:
     names = list(dict.fromkeys(map(_written, nodes))) or ["fill"]
     if all(node.op == "copy" for node in nodes) and re.fullmatch(r"(?i)conv(\dd)?", names[0]):
         return f"layout for {names[0]}"
+    if {node.op for node in nodes if node.computes} == {"cast"}:  # perhaps for the dtype option
+        return "cast"
     if len(names) > MOST_OPS:
         names[MOST_OPS - 1 :] = [f"{len(names) - MOST_OPS + 1} more"]
     return " + ".join(names)

@@ -57,6 +57,7 @@ def test_a_program_with_no_launch_has_empty_tables():
         (lambda x: fs.nn.gelu(fs.nn.layer_norm(x)), "layer_norm + gelu"),
         (lambda x: np.exp(x.T).astype("f2"), "exp"),
         (lambda x: x.T.copy(), "transpose"),
+        (lambda x: x.T.astype("f2"), "cast"),
         (lambda x: np.cos(np.sin(np.exp(-abs(x)))) + 1, "absolute + negative + exp + sin + 2 more"),
     ],
 )
