@@ -58,8 +58,7 @@ def test_one_kernel_on_two_grids_is_two_kernels():
 def test_like_layers_are_one_module_and_unlike_ones_are_not(model):
     assert outline(overview_of(model)["modules"]) == [
         {"stem": [[0]]},
-        [1],
-        {"layers.0.linear": [[2]]},
+        {"layers.0": [{"norm": [[1]]}, {"linear": [[2]]}]},
         {"layers.1\N{EN DASH}11": [{"norm": [NORMS]}, {"linear": [LINEARS]}]},
     ]
 

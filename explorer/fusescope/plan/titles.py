@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from fusescope.ir.graph import MATMULS, SOURCES, Graph, Node
+from fusescope.ir.graph import MATMULS, REDUCTIONS, SOURCES, Graph, Node
 from fusescope.plan import Launch, Plan
 
 MOST_OPS = 5
@@ -54,9 +54,10 @@ def distinct_key(plan: Plan, launch: Launch) -> Hashable:
 
 
 def heaviest_nodes(graph: Graph, launch: Launch) -> list[Node]:
-    """Its matmuls, or else all the ops in its title."""
+    """Its matmuls, or else its reductions, or else all the ops in its title."""
     nodes = _main_nodes(graph, launch)
-    return [node for node in nodes if node.op in MATMULS] or nodes
+    matmuls, reductions = ([x for x in nodes if x.op in ops] for ops in (MATMULS, REDUCTIONS))
+    return matmuls or reductions or nodes
 
 
 def _main_nodes(graph: Graph, launch: Launch) -> list[Node]:

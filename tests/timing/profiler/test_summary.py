@@ -22,7 +22,7 @@ def test_a_model_too_large_for_memory_has_a_row_for_each_distinct_kernel():
     summary, table = program.summary(), program.profile().table
     assert summary[["kernel", "title", "module", "launches"]].values.tolist() == [
         ["sequential_1", "linear", "*.linear", 3],
-        ["sequential_0", "layer_norm + gelu", "*", 3],
+        ["sequential_0", "layer_norm + gelu", "*.norm", 3],
     ]
     assert summary.bytes.sum() == sum(kernel.bytes for kernel in program.kernels)
     assert summary.flops[0] == 3 * program.kernels[1].flops
