@@ -35,11 +35,11 @@ def test_dropping_an_undone_edit_asks_first_and_unchanged_text_is_no_edit(explor
     area, kernel = editor(root), root.get_by_label("Kernel", exact=True)
     press(root, "Compile and check")
     expect(root).to_have_attribute("aria-busy", "false")
-    expect(kernel).to_have_value("softmax_0")
+    expect(kernel).to_have_text(re.compile(r"^softmax_0: [^(]+$"))
 
     retype(area, "sum_e", "sum_e + 0.0f")
     press(root, "Compile and check")
-    expect(kernel).to_have_value("softmax_0 (edited)")
+    expect(kernel).to_have_text(re.compile(r"^softmax_0: .+ \(edited\)$"))
     expect(root.get_by_role("tab", name="Edit")).to_have_text("Edit")
     press(root, "Undo")
     expect(area).not_to_have_value(MINE)

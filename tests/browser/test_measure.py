@@ -36,7 +36,7 @@ def test_an_unreliable_timing_is_said_in_place_of_a_speedup(explore, set_clock):
     expect(section(root, "Time")).to_contain_text(
         "fused: This time is unreliable, because its runs vary too much."
     )
-    expect(row(root, "Kernels", "^softmax_0")).to_contain_text("unreliable")
+    expect(row(root, "Kernels", "^max .+ divide ?softmax_0")).to_contain_text("unreliable")
     expect(section(root, "Time")).not_to_contain_text("102")
 
     set_clock("by_launches([0.25] * 5)")

@@ -9,6 +9,8 @@ from fusescope.views.layers import Layers, span
 LEAST_LIKENESS = 0.5
 """Numbered modules are one entry if they have this share of their kernels in common."""
 
+DEEPEST = 32  # levels. A model's file can name any number
+
 _Item = tuple[int, Sequence[str]]
 """A launch, and what is left of its module's path."""
 
@@ -16,7 +18,7 @@ _Item = tuple[int, Sequence[str]]
 def module_tree(layers: Layers, distinct: Mapping[int, int]) -> list[dict[str, Any]]:
     """A module has a `name`, the `count` of modules that it stands for, and `children` in the order
     in which they run. A leaf has the `launches` there of one distinct kernel."""
-    levels = [re.findall(r"[^.]+(?:\.[0-9]+(?![^.]))?", path) for path in layers.modules]
+    levels = [re.findall(r"[^.]+(?:\.[0-9]+(?![^.]))?", path)[:DEEPEST] for path in layers.modules]
     return _children(list(enumerate(levels)), layers, distinct)
 
 

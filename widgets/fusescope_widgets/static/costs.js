@@ -42,7 +42,10 @@ export class Costs {
     if (!this.isTimed) return counts;
     const own = launches.map((k) => this.#estimates[k]);
     const { basis, limiter, pending, advised } = own.find(isBound) ?? own[0];
-    const binds = basis !== "lower_bound" && { limiter, family: FAMILY_OF[limiter] ?? "arithmetic" };
+    const binds = basis !== "lower_bound" && {
+      limiter,
+      family: FAMILY_OF[limiter] ?? "arithmetic",
+    };
     return { ...counts, ms: cost, basis, pending, advised, ...binds };
   }
 

@@ -54,7 +54,9 @@ export function totals(session) {
       h(
         "span",
         {},
-        program.model ? launched(program.kernels.length) : counted(program.kernels.length, "kernel"),
+        program.model
+          ? launched(program.kernels.length)
+          : counted(program.kernels.length, "kernel"),
         delta(program.kernels.length, state.before?.launches, whole),
         program.model && ` of ${counted(program.distinct.length, "kernel")}`,
       ),
@@ -185,7 +187,10 @@ function paneToggle(session, name) {
     if (session.listsSteps || !panes.delete(name)) panes.add(name);
     if (panes.size) session.set({ panes, listsSteps: false });
   };
-  const titles = { source: session.program.listing.title, cuda: session.launch?.language ?? "CUDA" };
+  const titles = {
+    source: session.program.listing.title,
+    cuda: session.launch?.language ?? "CUDA",
+  };
   return button(PANES[name] ?? titles[name], toggle, {
     "aria-pressed": String(session.panes.has(name) && !session.listsSteps),
   });

@@ -32,7 +32,10 @@ export function kernelMenus(session, label) {
   const kernels = program.distinct.map(({ launches, module }) => {
     const first = program.kernels[launches[0]];
     const count = launches.length > 1 ? ` ×${launches.length}` : "";
-    return [launches[0], `${titled(first)}${count} · ${pathTail(firstModule(module) || first.name, 36)}`];
+    return [
+      launches[0],
+      `${titled(first)}${count} · ${pathTail(firstModule(module) || first.name, 36)}`,
+    ];
   });
   const { launches } = program.distinct[launch.distinct];
   const places = launches.map((k, at) => {

@@ -133,7 +133,9 @@ export class GraphNavigator {
     const matches = matchesOf(this.session, query, drawn);
     this.#match = (position + matches.length) % matches.length || 0;
     const focus = matches[this.#match]?.() ?? null;
-    this.found.textContent = focus ? `${this.#match + 1}/${matches.length}` : query.trim() && "none";
+    this.found.textContent = focus
+      ? `${this.#match + 1}/${matches.length}`
+      : query.trim() && "none";
     if (focus && !focus.nodes.some((name) => drawn.has(name))) this.#stage = KERNELS;
     this.onfind(focus);
   }

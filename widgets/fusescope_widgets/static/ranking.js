@@ -19,7 +19,12 @@ export class Ranking {
     this.element = h(
       ".fs-scroll",
       {},
-      h("table.fs-ranking", { "aria-label": "Distinct kernels" }, h("thead", {}, this.heading), this.body),
+      h(
+        "table.fs-ranking",
+        { "aria-label": "Distinct kernels" },
+        h("thead", {}, this.heading),
+        this.body,
+      ),
     );
   }
 
@@ -76,7 +81,10 @@ export class Ranking {
     row.element.dataset.family = cost.family ?? "";
     row.place.title = module;
     fill(row.place, h("bdi", {}, firstModule(module) || first.name));
-    const bar = h("div", { style: `width: ${(100 * cost.share) / most}%`, "data-estimate": "ms" in cost });
+    const bar = h("div", {
+      style: `width: ${(100 * cost.share) / most}%`,
+      "data-estimate": "ms" in cost,
+    });
     fill(row.share, h(".fs-share", {}, h("b", {}, shareText(cost.share)), h("div", {}, bar)));
     const figures = [
       whole(launches.length),
@@ -99,6 +107,9 @@ export class Ranking {
   #limiter(cost) {
     if (!cost.limiter)
       return h("span.fs-note", {}, isAwaited(this.session, cost) ? "profiling…" : "not counted");
-    return [h("span.fs-family", {}, boundBy(cost)), cost.advised > 0 && h(".fs-worse", {}, "has advice")];
+    return [
+      h("span.fs-family", {}, boundBy(cost)),
+      cost.advised > 0 && h(".fs-worse", {}, "has advice"),
+    ];
   }
 }

@@ -11,7 +11,9 @@ export async function savedState() {
 
 function unzipped(base64) {
   const bytes = Uint8Array.from(atob(base64), (each) => each.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+  return new Response(
+    new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")),
+  ).json();
 }
 
 // The inverse of `patch` in `patches.py`.

@@ -48,7 +48,9 @@ export function matchesOf(session, query, drawn) {
       .flatMap((line, row) => (holds(line) ? calls.runsOf(row).map((run) => [run, row]) : []))
       .sort(([a], [b]) => a[0].order - b[0].order)
       .map(([run, row]) => ofCalls(run, row)),
-    kernels(({ name, title }) => (holds(name) && !is(name)) || (text.includes("+") && holds(title))),
+    kernels(
+      ({ name, title }) => (holds(name) && !is(name)) || (text.includes("+") && holds(title)),
+    ),
     ops.filter(({ title }) => holds(title)).map(ofOp),
   ];
 

@@ -25,7 +25,12 @@ export class StepList {
       };
       return [
         view.steps.map((step, k) => this.#row(view, lines, step, k)),
-        next && h("p.fs-empty", {}, button(`On to ${next.name}: ${next.title}`, onward)),
+        next &&
+          h(
+            "p.fs-empty",
+            {},
+            button(`On to ${next.name}: ${next.title}`, onward, { class: "fs-link fs-wrapped" }),
+          ),
       ];
     });
   }

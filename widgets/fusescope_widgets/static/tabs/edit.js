@@ -135,7 +135,9 @@ export class EditTab {
           session.ask("revert", { kernel: launch.name, every: session.every }),
         ),
     ]);
-    this.warnings.show([view, Object.keys(drafts).join(), draft?.base], () => this.#warnings(view, draft));
+    this.warnings.show([view, Object.keys(drafts).join(), draft?.base], () =>
+      this.#warnings(view, draft),
+    );
     this.outcome.show([view, Boolean(draft), now, jobs.check?.status], () =>
       editable
         ? this.#outcome(faults, draft)
@@ -151,7 +153,8 @@ export class EditTab {
     );
     this.check.refresh();
     const isUnchecked = session.program.model && edited && !jobs.check?.result;
-    this.check.hidden = !live || !(isUnchecked || isRunning(jobs.check) || jobs.check?.status === "failed");
+    this.check.hidden =
+      !live || !(isUnchecked || isRunning(jobs.check) || jobs.check?.status === "failed");
     this.race.refresh();
     this.race.hidden = !live || !edited || !session.state.on_gpu;
   }
@@ -297,7 +300,10 @@ export class EditTab {
       h(
         "li",
         {},
-        line != null && [button(`Line ${line}`, () => this.#jump(line), { class: "fs-link" }), ": "],
+        line != null && [
+          button(`Line ${line}`, () => this.#jump(line), { class: "fs-link" }),
+          ": ",
+        ],
         message,
       );
     const elsewhere = check?.findings.filter((each) => each.kernel !== launch.name) ?? [];
@@ -341,7 +347,10 @@ export class EditTab {
     return [
       h("p", {}, "Estimated: ", change, `, bound by ${boundBy(profile)}`),
       adviceList(profile.advice, (line) => this.#jump(line)),
-      this.#against("Counted", counters.map((each) => this.#row(each, profile, original))),
+      this.#against(
+        "Counted",
+        counters.map((each) => this.#row(each, profile, original)),
+      ),
     ];
   }
 

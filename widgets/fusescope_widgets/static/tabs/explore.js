@@ -114,7 +114,10 @@ export class ExploreTab {
       this.navigator.opened = true;
       this.session.wanted = null;
     }
-    this.panes.classList.toggle("fs-tall", program.large || program.listing.rows.length > SHORT_SOURCE);
+    this.panes.classList.toggle(
+      "fs-tall",
+      program.large || program.listing.rows.length > SHORT_SOURCE,
+    );
     for (const pane of this.panes.querySelectorAll(".fs-pane"))
       pane.hidden = !panes.has(pane.dataset.pane);
     this.stepper.refresh();
@@ -225,13 +228,7 @@ export class ExploreTab {
         counted(listing.lines.length, "line"),
         listing.of && `, in the names of ${listing.of}`,
       ];
-      show(
-        name,
-        listing,
-        note,
-        () => ({ lines: this.#assemblyLines(listing) }),
-        "Compiling…",
-      );
+      show(name, listing, note, () => ({ lines: this.#assemblyLines(listing) }), "Compiling…");
     }
   }
 
@@ -311,7 +308,10 @@ export class ExploreTab {
       focus.nodes.map((name) => this.navigator.boxOf(session.nodes.get(name).kernel)),
     );
     const isAskedEdge = ({ decision }) =>
-      decision && !decision.fused && !focus.element && decision.producer === focus.decision?.producer;
+      decision &&
+      !decision.fused &&
+      !focus.element &&
+      decision.producer === focus.decision?.producer;
     const isLit = (item) =>
       nodes.has(item.node) ||
       item.element === focus.element ||

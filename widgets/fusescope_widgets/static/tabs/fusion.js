@@ -87,7 +87,12 @@ export class FusionTab {
     return h(
       "div",
       {},
-      h("h4", {}, name, h("span.fs-note", {}, title, launches.length > 1 && ` ×${launches.length}`)),
+      h(
+        "h4",
+        {},
+        name,
+        h("span.fs-note", {}, title, launches.length > 1 && ` ×${launches.length}`),
+      ),
       difference?.rows?.length ? difference.rows.map(row) : placeholder(difference, same),
     );
   }
@@ -110,7 +115,11 @@ export class FusionTab {
           ".fs-heading",
           {},
           edgeEnds(session, decision),
-          h("span.fs-grow", {}, fused ? `fused, ${edgeBytes(decision)}` : `${edgeBytes(decision)} through memory`),
+          h(
+            "span.fs-grow",
+            {},
+            fused ? `fused, ${edgeBytes(decision)}` : `${edgeBytes(decision)} through memory`,
+          ),
         ),
         h("p", {}, reason),
         decision.ends?.length > 0 && h("p", {}, edgePlace(session, decision)),

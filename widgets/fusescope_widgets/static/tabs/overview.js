@@ -19,7 +19,8 @@ export class OverviewTab {
     this.session = session;
     const onselect = (kernel) => {
       this.#follows = false;
-      if (session.tab === "Overview" && kernel !== session.kernel) session.set({ kernel, step: null });
+      if (session.tab === "Overview" && kernel !== session.kernel)
+        session.set({ kernel, step: null });
     };
     const onpick = (kernel) => {
       onselect(kernel);
@@ -34,7 +35,13 @@ export class OverviewTab {
     this.element = h(
       ".fs-overview",
       {},
-      h("section", {}, h("header", {}, this.heading, this.legend), this.icicle.element, this.remark),
+      h(
+        "section",
+        {},
+        h("header", {}, this.heading, this.legend),
+        this.icicle.element,
+        this.remark,
+      ),
       h(".fs-panes", {}, h("section.fs-pane", {}, this.ranking.element), this.dossier),
     );
   }
@@ -47,7 +54,12 @@ export class OverviewTab {
     const { session } = this;
     const { program, jobs } = session;
     if (program !== this.#drawn.program && this.#path.length) this.#path = [];
-    const now = { program, path: this.#path, costs: costsOf(session), timed: jobs.benchmark?.status };
+    const now = {
+      program,
+      path: this.#path,
+      costs: costsOf(session),
+      timed: jobs.benchmark?.status,
+    };
     const isNew = (...names) => names.some((name) => now[name] !== this.#drawn[name]);
     const { costs, path } = now;
     const module = path.at(-1);
@@ -116,7 +128,8 @@ export class OverviewTab {
   #remark() {
     const { session } = this;
     const estimates = session.views.get("estimates");
-    if (!session.program.for_gpu) return "The cpu target has no estimates. Choose a GPU to see them.";
+    if (!session.program.for_gpu)
+      return "The cpu target has no estimates. Choose a GPU to see them.";
     if (estimates?.error) return estimates.error;
     const isFinal = isBound(estimates?.total) && !isAwaited(session, estimates.total);
     const why = estimates?.notes?.find((note) => note.includes("lower bound"));
