@@ -78,7 +78,7 @@ def dot(diagram: Diagram) -> str:
     )
     frames = {k: graphviz.Digraph(f"cluster_{k}") for k in diagram.frames}
     for k, box in enumerate(diagram.boxes):
-        parent = graph if box.kernel is None or not box.framed else frames.get(box.kernel, graph)
+        parent = graph if box.frame is None else frames.get(box.frame, graph)
         width, height = _width(box) / POINTS_PER_INCH, BOX_HEIGHT / POINTS_PER_INCH
         parent.node(str(k), width=f"{width:.3f}", height=f"{height:.3f}")
     for k, frame in frames.items():
@@ -87,8 +87,18 @@ def dot(diagram: Diagram) -> str:
     for k in _routed(diagram):
         arrow = diagram.arrows[k]
         label = _space(text_width(arrow.label, DETAIL_SIZE) + 8, 10) if arrow.label else None
-        graph.edge(str(arrow.tail), str(arrow.head), label, id=str(k))
+        pull = _pull(diagram, arrow.tail, arrow.head)
+        graph.edge(str(arrow.tail), str(arrow.head), label, id=str(k), weight=pull)
+    joined = {(arrow.tail, arrow.head) for arrow in diagram.arrows}
+    for k in range(1, len(diagram.boxes) * diagram.is_column):
+        if (k - 1, k) not in joined:
+            graph.edge(str(k - 1), str(k), style="invis", weight=_pull(diagram, k - 1, k))
     return str(graph.source)
+
+
+def _pull(diagram: Diagram, tail: int, head: int) -> str | None:
+    """Graphviz keeps the heaviest edges upright."""
+    return "100" if diagram.is_column and head == tail + 1 else None
 
 
 def _width(box: Box) -> float:
@@ -103,7 +113,7 @@ def _space(width: float, height: int) -> str:
 
 def _routed(diagram: Diagram) -> list[int]:
     """The arrows that Graphviz routes: all, unless the longest would take it too long."""
-    ranks = [0] * len(diagram.boxes)
+    ranks = [k * diagram.is_column for k in range(len(diagram.boxes))]
     for arrow in diagram.arrows:
         ranks[arrow.head] = max(ranks[arrow.head], ranks[arrow.tail] + 1)
     lowest: dict[int, int] = {}  # a box without inputs sinks to just above its first reader
@@ -134,7 +144,7 @@ def _read(diagram: Diagram, placed: dict[str, Any]) -> Layout:
         left, bottom, right, top = map(float, objects[f"cluster_{k}"]["bb"].split(","))
         frames[k] = Rectangle(left, height - top, right - left, top - bottom)
     routed = {}
-    for edge in (edge for edge in placed.get("edges", ()) if "pos" in edge):
+    for edge in (edge for edge in placed.get("edges", ()) if {"pos", "id"} <= edge.keys()):
         tip, *curve = map(point, edge["pos"].split())
         routed[int(edge["id"])] = Route(curve, tip, point(edge["lp"]) if "lp" in edge else tip)
     routes = [

@@ -2,8 +2,9 @@
 
 import { Explorer } from "./explorer.js";
 import { ComparisonView } from "./pair/comparison.js";
+import { savedState } from "./saved.js";
 
-const saved = JSON.parse(document.getElementById("state").textContent);
+const saved = await savedState();
 const absent = {
   error: "This page does not hold that. Open the program in a notebook to see it.",
 };

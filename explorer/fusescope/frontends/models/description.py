@@ -45,6 +45,11 @@ class ListedOp:
     name: str
     text: str
 
+    @property
+    def module(self) -> str:
+        """Exporters name an op after the modules around it, as in `/encoder/layer.2/Add`."""
+        return ".".join(filter(None, self.name.split("/")[:-1]))
+
 
 @dataclass(frozen=True)
 class Bounded:

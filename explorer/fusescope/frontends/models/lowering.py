@@ -68,8 +68,8 @@ class Lowering:
     def at(self, position: int) -> Iterator[None]:
         """Lowers `model.ops[position]`: new nodes have it as their origin, and errors name it."""
         self._calls += 1
-        kind = self.model.ops[position].kind
-        self.builder.origin = Origin(kind, self.model.file, position + 1, self._calls)
+        op = self.model.ops[position]
+        self.builder.origin = Origin(op.kind, self.model.file, position + 1, self._calls, op.module)
         try:
             yield
         except SizeNeededError as error:

@@ -120,8 +120,8 @@ export class EditTab {
     const faults = findings.length ? findings : now?.finding ? [now.finding] : [];
     this.#paint(faults, [view, this.area.value, jobs.check?.status, now]);
 
-    this.actions.show([view, Boolean(draft)], () => [
-      button("Compile and check", () => this.#compile(), {
+    this.actions.show([view, Boolean(draft), session.every], () => [
+      button(this.#compileLabel(), () => this.#compile(), {
         class: "fs-primary",
         disabled: !editable || !live,
         title: "Ctrl+Enter",
@@ -131,9 +131,13 @@ export class EditTab {
       !draft &&
         live &&
         edited &&
-        button("Back to the original", () => session.ask("revert", { kernel: launch.name })),
+        button("Back to the original", () =>
+          session.ask("revert", { kernel: launch.name, every: session.every }),
+        ),
     ]);
-    this.warnings.show([view, Object.keys(drafts).join(), draft?.base], () => this.#warnings(view, draft));
+    this.warnings.show([view, Object.keys(drafts).join(), draft?.base], () =>
+      this.#warnings(view, draft),
+    );
     this.outcome.show([view, Boolean(draft), now, jobs.check?.status], () =>
       editable
         ? this.#outcome(faults, draft)
@@ -148,9 +152,18 @@ export class EditTab {
       () => editable && this.#resources(now, original),
     );
     this.check.refresh();
-    this.check.hidden = !live || (!isRunning(jobs.check) && jobs.check?.status !== "failed");
+    const isUnchecked = session.program.model && edited && !jobs.check?.result;
+    this.check.hidden =
+      !live || !(isUnchecked || isRunning(jobs.check) || jobs.check?.status === "failed");
     this.race.refresh();
     this.race.hidden = !live || !edited || !session.state.on_gpu;
+  }
+
+  // A model is checked only on request.
+  #compileLabel() {
+    const { program, launch, every } = this.session;
+    const launches = every && launch?.siblings > 1 ? ` for all ${launch.siblings}` : "";
+    return program.model ? `Compile${launches}` : "Compile and check";
   }
 
   #open(view, draft) {
@@ -225,6 +238,7 @@ export class EditTab {
       grid: this.grid.value,
       block: this.block.value,
       shared: this.shared.value,
+      every: session.every,
     };
     const key = this.#key;
     const sent = session.drafts[key];
@@ -286,7 +300,10 @@ export class EditTab {
       h(
         "li",
         {},
-        line != null && [button(`Line ${line}`, () => this.#jump(line), { class: "fs-link" }), ": "],
+        line != null && [
+          button(`Line ${line}`, () => this.#jump(line), { class: "fs-link" }),
+          ": ",
+        ],
         message,
       );
     const elsewhere = check?.findings.filter((each) => each.kernel !== launch.name) ?? [];
@@ -301,6 +318,10 @@ export class EditTab {
           "Tab indents, and Escape leaves the text.",
         ),
       check && h("p", {}, verdict(check)),
+      !jobs.check &&
+        launch.edited &&
+        this.session.program.model &&
+        h("p.fs-note", {}, "The edit's results are not checked yet. Check runs the whole model."),
       h(
         "ul.fs-faults",
         {},
@@ -326,7 +347,10 @@ export class EditTab {
     return [
       h("p", {}, "Estimated: ", change, `, bound by ${boundBy(profile)}`),
       adviceList(profile.advice, (line) => this.#jump(line)),
-      this.#against("Counted", counters.map((each) => this.#row(each, profile, original))),
+      this.#against(
+        "Counted",
+        counters.map((each) => this.#row(each, profile, original)),
+      ),
     ];
   }
 

@@ -3,7 +3,8 @@
 import { edgeEnds } from "../caption.js";
 import { codeLine } from "../code.js";
 import { button, copyButton, h, placeholder, region } from "../dom.js";
-import { counted, size, whole } from "../format.js";
+import { edgeBytes, edgePlace } from "../edges.js";
+import { counted, whole } from "../format.js";
 
 const EDGES_AT_ONCE = 100;
 const CHANGES_SHOWN = 6; // kernels
@@ -14,6 +15,7 @@ export class FusionTab {
   constructor(session) {
     this.session = session;
     this.edges = region(".fs-scroll");
+    this.order = h("span.fs-note");
     this.heading = region("header");
     this.change = region(".fs-code.fs-scroll", {
       tabindex: 0,
@@ -27,7 +29,7 @@ export class FusionTab {
       h(
         "section.fs-pane",
         { "data-pane": "edges" },
-        h("header", {}, h("h3", {}, "Edges"), h("span.fs-note", {}, "those between kernels first")),
+        h("header", {}, h("h3", {}, "Edges"), this.order),
         this.edges,
       ),
       h(
@@ -43,11 +45,17 @@ export class FusionTab {
     const { session } = this;
     const { program, state } = session;
     const decisions = session.view("decisions");
+    this.order.textContent = `those between kernels first${program.model ? ", by their bytes" : ""}`;
     this.edges.show([decisions, this.#shown], () =>
       decisions?.rows ? this.#edges(decisions.rows) : placeholder(decisions, "Loading…"),
     );
     const changed = state.before && session.view("changed");
-    const listed = changed?.kernels?.slice(0, CHANGES_SHOWN) ?? [];
+    // Of a model, one launch speaks for each distinct kernel.
+    const alike = Map.groupBy(changed?.kernels ?? [], (k) =>
+      program.model ? program.kernels[k].distinct : k,
+    );
+    const groups = [...alike.values()].slice(0, CHANGES_SHOWN);
+    const listed = groups.map(([first]) => first);
     const differences = listed.map((kernel) => session.view(`difference/${kernel}`));
     this.heading.show([state], () => [
       h("h3", {}, "Last change"),
@@ -62,23 +70,29 @@ export class FusionTab {
             : "In a running notebook, a cut or a new option shows here the lines that it changes.",
         );
       if (!listed.length) return placeholder(changed, changed ? "Every kernel is as it was." : "");
-      const more = changed.kernels.length - listed.length;
+      const more = alike.size - listed.length;
       return [
-        listed.map((kernel, k) => this.#difference(program.kernels[kernel], differences[k])),
+        groups.map((launches, k) => this.#difference(launches, differences[k])),
         more > 0 && h("p.fs-empty", {}, `…and ${counted(more, "more kernel")}.`),
       ];
     });
     this.recipe.show([program], () => recipePane(program));
   }
 
-  #difference({ name, kind }, difference) {
+  #difference(launches, difference) {
+    const { name, title } = this.session.program.kernels[launches[0]];
     const row = (each) =>
       each ? codeLine({ sign: each[0].trim() || null, number: each[1], html: each[2] }) : h("hr");
     const same = difference ? "Its text is the same, and its launch differs." : "";
     return h(
       "div",
       {},
-      h("h4", {}, name, h("span.fs-note", {}, kind)),
+      h(
+        "h4",
+        {},
+        name,
+        h("span.fs-note", {}, title, launches.length > 1 && ` ×${launches.length}`),
+      ),
       difference?.rows?.length ? difference.rows.map(row) : placeholder(difference, same),
     );
   }
@@ -89,7 +103,7 @@ export class FusionTab {
       return placeholder(null, "No op uses another op's result, so there is nothing to fuse.");
     const edge = (decision) => {
       const verb = session.verb(decision);
-      const { producer, consumer, fused, bytes, reason } = decision;
+      const { producer, consumer, fused, reason, count } = decision;
       const label = {
         "aria-label": `${verb} ${producer} → ${consumer}`,
         "data-id": `${producer} → ${consumer}`,
@@ -101,20 +115,24 @@ export class FusionTab {
           ".fs-heading",
           {},
           edgeEnds(session, decision),
-          h("span.fs-grow", {}, fused ? `fused, ${size(bytes)}` : `${size(bytes)} through memory`),
+          h(
+            "span.fs-grow",
+            {},
+            fused ? `fused, ${edgeBytes(decision)}` : `${edgeBytes(decision)} through memory`,
+          ),
         ),
         h("p", {}, reason),
-        verb && button(verb, () => session.ask("cut", { name: producer }), label),
+        decision.ends?.length > 0 && h("p", {}, edgePlace(session, decision)),
+        verb && button(verb, () => session.ask("cut", { name: producer, every: count > 1 }), label),
       );
     };
     const more = () => {
       this.#shown += EDGES_AT_ONCE;
       this.refresh();
     };
-    const sorted = [...rows].sort((a, b) => a.fused - b.fused);
     const left = rows.length - this.#shown;
     return [
-      sorted.slice(0, this.#shown).map(edge),
+      rows.slice(0, this.#shown).map(edge),
       left > 0 &&
         h("p.fs-empty", {}, button(`Show more (${whole(left)} left)`, more, { "data-id": "more" })),
     ];
