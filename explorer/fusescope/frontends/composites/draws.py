@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
-from fusescope.frontends.composites.layers import apply, widen
+from fusescope.frontends.composites.arithmetic import apply, widen
 from fusescope.frontends.composites.sorting import ranked
 from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import FLOAT64, INT32, INT64, DType, Shape, accumulator_of

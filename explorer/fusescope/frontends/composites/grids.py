@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fusescope.errors import ShapeError, UnsupportedError
 from fusescope.frontends.composites import movement
-from fusescope.frontends.composites.layers import apply, widen
+from fusescope.frontends.composites.arithmetic import apply, widen
 from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import FLOAT64, INT32
 from fusescope.ir.graph import Node

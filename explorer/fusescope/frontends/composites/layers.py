@@ -4,26 +4,12 @@ import math
 from collections.abc import Sequence
 
 from fusescope.errors import ShapeError
+from fusescope.frontends.composites.arithmetic import apply, widen
 from fusescope.frontends.composites.convolution import per_channel
 from fusescope.frontends.composites.statistics import mean
 from fusescope.ir.builder import Builder
-from fusescope.ir.dtypes import accumulator_of
 from fusescope.ir.graph import Node
 from fusescope.ir.sizes import same
-
-
-def apply(builder: Builder, op: str, *operands: Node | float) -> Node:
-    """An elementwise op. Numbers and other nodes take the dtype of the first node among them."""
-    dtype = next(x.dtype for x in operands if isinstance(x, Node))
-    nodes = [
-        builder.cast(x, dtype) if isinstance(x, Node) else builder.constant(x, dtype)
-        for x in operands
-    ]
-    return builder.elementwise(op, *nodes)
-
-
-def widen(builder: Builder, x: Node) -> Node:
-    return builder.cast(x, accumulator_of(x.dtype))
 
 
 def relu(builder: Builder, x: Node) -> Node:

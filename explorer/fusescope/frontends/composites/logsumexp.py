@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fusescope.frontends.composites.layers import apply, widen
+from fusescope.frontends.composites.arithmetic import apply, widen
 from fusescope.ir.builder import Builder
 from fusescope.ir.graph import Node
 from fusescope.ir.sizes import same

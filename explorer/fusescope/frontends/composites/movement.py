@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from fusescope.errors import LimitError, ShapeError, SizeNeededError, UnsupportedError
+from fusescope.frontends.composites.arithmetic import apply
 from fusescope.frontends.composites.indexing import take
 from fusescope.ir.builder import Builder, normal_axis
 from fusescope.ir.dtypes import INT64, describe
@@ -109,11 +110,7 @@ def diagonal(builder: Builder, x: Node, first: int, second: int, offset: int = 0
 
 def _counting_from(builder: Builder, first: int, count: int) -> Node:
     steps = builder.iota(count)
-    return steps if same(first, 0) else _with(builder, "add", steps, first)
-
-
-def _with(builder: Builder, op: str, x: Node, number: int) -> Node:
-    return builder.elementwise(op, x, builder.constant(number, x.dtype))
+    return steps if same(first, 0) else apply(builder, "add", steps, first)
 
 
 def roll(builder: Builder, x: Node, axis: int, shift: int) -> Node:
@@ -126,7 +123,7 @@ def roll(builder: Builder, x: Node, axis: int, shift: int) -> Node:
         if at_most(0, boundary) and at_most(boundary, size):
             head, tail = split(builder, x, axis, [boundary])
             return builder.concat([tail, head], axis)
-    period = _with(builder, "maximum", builder.constant(size, INT64), 1)
+    period = apply(builder, "maximum", builder.constant(size, INT64), 1)
     lag = builder.elementwise("mod", builder.constant(shift, INT64), period)
     # The first positions are negative, and so count from the end.
     return take(builder, x, builder.elementwise("sub", builder.iota(size), lag), axis)
@@ -218,7 +215,7 @@ def _continuation(
 def _folded(builder: Builder, start: int, count: int, size: int, mode: str) -> Node:
     """Where each of `count` positions from `start` on lands, after any number of laps."""
     period = {"wrap": size, "symmetric": 2 * size, "reflect": 2 * size - 2}[mode]
-    laps = _with(builder, "maximum", builder.constant(period, INT64), 1)
+    laps = apply(builder, "maximum", builder.constant(period, INT64), 1)
     phase = builder.elementwise("mod", _counting_from(builder, start, count), laps)
     if mode == "wrap":
         return phase

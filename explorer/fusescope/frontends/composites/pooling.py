@@ -8,12 +8,13 @@ import numpy as np
 
 from fusescope.errors import ShapeError
 from fusescope.frontends.composites import tables
+from fusescope.frontends.composites.arithmetic import widen
 from fusescope.frontends.composites.convolution import Pads, pad_space
 from fusescope.frontends.composites.indexing import take
 from fusescope.frontends.composites.statistics import mean
 from fusescope.frontends.composites.tables import Table
 from fusescope.ir.builder import Builder
-from fusescope.ir.dtypes import BOOL, INT32, accumulator_of
+from fusescope.ir.dtypes import BOOL, INT32
 from fusescope.ir.graph import Node
 from fusescope.ir.ops import COMBINERS
 from fusescope.ir.sizes import at_most, divides, is_dynamic, same
@@ -64,7 +65,7 @@ def sum_pool(builder: Builder, x: Node, windows: Windows) -> Node:
 def average_pool(builder: Builder, x: Node, windows: Windows, count_padding: bool) -> Node:
     """The overhang of `ceil_mode` never counts towards the divisor."""
     rank = len(windows.kernel)
-    sums = sum_pool(builder, builder.cast(x, accumulator_of(x.dtype)), windows)
+    sums = sum_pool(builder, widen(builder, x), windows)
     table: Table = 1
     for axis, (size, (before, after)) in enumerate(zip(x.shape[-rank:], windows.pads, strict=True)):
         count, stride, kernel = sums.shape[axis - rank], windows.strides[axis], windows.kernel[axis]
@@ -100,7 +101,7 @@ def adaptive_pool(builder: Builder, x: Node, sizes: Sequence[int], op: str) -> N
         )
 
     # Windows differ in length, so the shorter ones repeat their last element, with no weight.
-    elements, masks, lengths = builder.cast(x, accumulator_of(x.dtype)), [], []
+    elements, masks, lengths = widen(builder, x), [], []
     for axis, n, o in zip(axes, space, sizes, strict=True):
         steps = tables.arange(builder, o, using=[n])[:, None]
         starts, ends = steps * n // o, ((steps + 1) * n + o - 1) // o

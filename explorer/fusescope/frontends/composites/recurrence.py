@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fusescope.errors import SizeNeededError
 from fusescope.frontends.composites import layers, movement
-from fusescope.frontends.composites.layers import apply
+from fusescope.frontends.composites.arithmetic import apply
 from fusescope.ir.builder import Builder
 from fusescope.ir.graph import Node
 from fusescope.ir.sizes import is_dynamic

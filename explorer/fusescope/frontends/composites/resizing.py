@@ -11,11 +11,11 @@ import numpy as np
 
 from fusescope.errors import LimitError
 from fusescope.frontends.composites import tables
+from fusescope.frontends.composites.arithmetic import apply, widen
 from fusescope.frontends.composites.indexing import take
-from fusescope.frontends.composites.layers import apply
 from fusescope.frontends.composites.tables import Computed, Table
 from fusescope.ir.builder import Builder, normal_axis
-from fusescope.ir.dtypes import INT32, INT64, accumulator_of
+from fusescope.ir.dtypes import INT32, INT64
 from fusescope.ir.graph import Node
 from fusescope.ir.sizes import is_dynamic, typical
 
@@ -70,7 +70,7 @@ def pick(builder: Builder, x: Node, axis: int, indices: Table) -> Node:
 def blend(builder: Builder, x: Node, axis: int, indices: Table, weights: Table) -> Node:
     """Sample i is the sum over t of `weights[i, t] * x[indices[i, t]]`. Halves come out widened."""
     axis = normal_axis(axis, len(x.shape))
-    wide = builder.cast(x, accumulator_of(x.dtype))
+    wide = widen(builder, x)
     count, taps = indices.shape
     shape = (count, *[1] * (len(x.shape) - axis - 1))
     total, *terms = (

@@ -1,7 +1,7 @@
 """Binary search in a sorted vector."""
 
+from fusescope.frontends.composites.arithmetic import apply
 from fusescope.frontends.composites.indexing import take
-from fusescope.frontends.composites.layers import apply
 from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import INT64, is_float
 from fusescope.ir.graph import Node

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
+from fusescope.frontends.composites.arithmetic import apply, widen
 from fusescope.ir.builder import Builder, normal_axis
-from fusescope.ir.dtypes import accumulator_of
 from fusescope.ir.graph import Node
 from fusescope.ir.sizes import is_dynamic
 
 
 def mean(builder: Builder, x: Node, axes: Sequence[int], keepdims: bool = False) -> Node:
-    return builder.cast(_average(builder, _widen(builder, x), axes, keepdims), x.dtype)
+    return builder.cast(_average(builder, widen(builder, x), axes, keepdims), x.dtype)
 
 
 def variance(
@@ -29,31 +29,24 @@ def standard_deviation(
 def vector_norm(
     builder: Builder, x: Node, axes: Sequence[int], keepdims: bool = False, order: float = 2
 ) -> Node:
-    wide = _widen(builder, x)
+    wide = widen(builder, x)
 
     def total(terms: Node) -> Node:
         return builder.reduce("sum", terms, axes, keepdims)
 
-    def with_number(op: str, value: Node, number: float) -> Node:
-        return builder.elementwise(op, value, builder.constant(number, wide.dtype))
-
     if order == 2:
         norm = builder.elementwise("sqrt", total(builder.elementwise("mul", wide, wide)))
     elif order == 0:
-        norm = total(builder.cast(with_number("ne", wide, 0), wide.dtype))
+        norm = total(builder.cast(apply(builder, "ne", wide, 0), wide.dtype))
     elif order == 1:
         norm = total(builder.elementwise("abs", wide))
     elif math.isinf(order):
         extreme = "max" if order > 0 else "min"
         norm = builder.reduce(extreme, builder.elementwise("abs", wide), axes, keepdims)
     else:
-        powers = with_number("pow", builder.elementwise("abs", wide), order)
-        norm = with_number("pow", total(powers), 1 / order)
+        powers = apply(builder, "pow", builder.elementwise("abs", wide), order)
+        norm = apply(builder, "pow", total(powers), 1 / order)
     return builder.cast(norm, x.dtype)
-
-
-def _widen(builder: Builder, x: Node) -> Node:
-    return builder.cast(x, accumulator_of(x.dtype))
 
 
 def _average(
@@ -72,7 +65,7 @@ def _wide_variance(
     builder: Builder, x: Node, axes: Sequence[int], keepdims: bool, correction: float
 ) -> Node:
     """Two passes, because mean(x * x) - mean(x) ** 2 cancels when the mean is far from zero."""
-    wide = _widen(builder, x)
+    wide = widen(builder, x)
     centred = builder.elementwise("sub", wide, _average(builder, wide, axes, keepdims=True))
     squares = builder.elementwise("mul", centred, centred)
     return _average(builder, squares, axes, keepdims, correction)

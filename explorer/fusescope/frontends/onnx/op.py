@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from fusescope.errors import ShapeError, UnsupportedError
-from fusescope.frontends.composites.layers import apply
+from fusescope.frontends.composites.arithmetic import apply
 from fusescope.frontends.models import Lowering
 from fusescope.ir.builder import Builder, normal_axis
 from fusescope.ir.graph import Node

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fusescope.errors import ShapeError
-from fusescope.frontends.composites.layers import apply
+from fusescope.frontends.composites.arithmetic import apply
 from fusescope.frontends.numpy.rules.operands import (
     at_least,
     common_dtype,

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from fusescope.errors import ShapeError, UnsupportedError
+from fusescope.frontends.composites.arithmetic import apply
 from fusescope.frontends.composites.contractions import matmul
-from fusescope.frontends.composites.layers import apply
 from fusescope.frontends.numpy.rules.contractions import vecdot
 from fusescope.frontends.numpy.rules.operands import is_weak, operand, require
 from fusescope.frontends.numpy.trace import Rule, Trace

@@ -3,7 +3,8 @@
 from itertools import accumulate
 
 from fusescope.errors import ShapeError
-from fusescope.frontends.composites import indexing, layers, movement
+from fusescope.frontends.composites import indexing, movement
+from fusescope.frontends.composites.arithmetic import widen
 from fusescope.frontends.composites.attention import (
     attention,
     causal_mask,
@@ -121,7 +122,7 @@ def _rotated(op: Op, x: Node, positions: Node, cos: Node, sin: Node, interleaved
     """Turns pairs of the leading features of heads. `positions` is (batch, 1, positions)."""
     builder, pairs = op.builder, cos.shape[-1]
     cos, sin = (indexing.take(builder, table, positions, 0) for table in (cos, sin))
-    turning, rest = movement.split(builder, layers.widen(builder, x), -1, [2 * pairs])
+    turning, rest = movement.split(builder, widen(builder, x), -1, [2 * pairs])
     axis, shape = (-1, [pairs, 2]) if interleaved else (-2, [2, pairs])
     a, b = movement.unstack(builder, builder.reshape(turning, [*x.shape[:-1], *shape]), axis)
     first = op.apply("sub", op.apply("mul", a, cos), op.apply("mul", b, sin))

@@ -4,6 +4,7 @@ import functools
 
 from fusescope.errors import ShapeError
 from fusescope.frontends.composites import contractions, indexing, layers, movement
+from fusescope.frontends.composites.arithmetic import widen
 from fusescope.frontends.onnx.op import Op, Rule
 from fusescope.ir.builder import normal_axis
 from fusescope.ir.dtypes import INT32
@@ -12,7 +13,7 @@ from fusescope.ir.graph import Node
 
 def _sum(op: Op, first: Node, *others: Node | None) -> Node:
     add = functools.partial(op.apply, "add")
-    return functools.reduce(add, filter(None, others), layers.widen(op.builder, first))
+    return functools.reduce(add, filter(None, others), widen(op.builder, first))
 
 
 def _trailing(x: Node, axis: int) -> range:
@@ -36,7 +37,7 @@ def simplified_layer_norm(
     op: Op, x: Node, scale: Node, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Node:
     """An RMS norm, whose result has the dtype of the scale."""
-    wide = layers.widen(op.builder, x)
+    wide = widen(op.builder, x)
     result = layers.rms_norm(op.builder, wide, _trailing(x, axis), scale, epsilon)
     return op.builder.cast(result, scale.dtype)
 
@@ -111,7 +112,7 @@ def _group_norm(
     epsilon: float = 1e-5,
 ) -> Node:
     builder, channels = op.builder, -1 if channels_last else 1
-    wide = movement.move_axes(builder, layers.widen(builder, x), [channels], [1])
+    wide = movement.move_axes(builder, widen(builder, x), [channels], [1])
     result = layers.group_norm(builder, wide, groups, scale, shift, epsilon)
     result = layers.silu(builder, result) if activation else result
     return builder.cast(movement.move_axes(builder, result, [1], [channels]), x.dtype)
@@ -125,7 +126,7 @@ def _gelu(tanh_form: bool) -> Rule:
 
 
 def _quick_gelu(op: Op, x: Node, *, alpha: float = 1.702) -> Node:
-    wide = layers.widen(op.builder, x)
+    wide = widen(op.builder, x)
     gate = op.apply("sigmoid", op.apply("mul", wide, alpha))
     return op.builder.cast(op.apply("mul", wide, gate), x.dtype)
 

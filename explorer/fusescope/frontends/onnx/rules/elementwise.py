@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from fusescope.errors import UnsupportedError
 from fusescope.frontends.composites import layers
+from fusescope.frontends.composites.arithmetic import widen
 from fusescope.frontends.onnx.op import Op, Rule
 from fusescope.frontends.onnx.tensors import dtype_of
 from fusescope.ir.dtypes import BOOL, FLOAT64, INT64, accumulator_of, is_float, kind_of
@@ -47,7 +48,7 @@ def divide(op: Op, a: Node, b: Node) -> Node:
 def _power(op: Op, base: Node, exponent: Node) -> Node:
     """The result has the base's dtype, whatever the exponent's."""
     if exponent.is_literal and not exponent.shape and op.number(exponent) in (2, 3):
-        factors = [layers.widen(op.builder, base)] * int(op.number(exponent))
+        factors = [widen(op.builder, base)] * int(op.number(exponent))
         return op.builder.cast(fold(op, "mul", factors), base.dtype)
     if base.dtype == exponent.dtype:
         return op.apply("pow", base, exponent)
@@ -59,7 +60,7 @@ def _power(op: Op, base: Node, exponent: Node) -> Node:
 
 
 def _mean(op: Op, *parts: Node) -> Node:
-    total = fold(op, "add", [layers.widen(op.builder, part) for part in parts])
+    total = fold(op, "add", [widen(op.builder, part) for part in parts])
     return op.builder.cast(op.apply("div", total, len(parts)), parts[0].dtype)
 
 

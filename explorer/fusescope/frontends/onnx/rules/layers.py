@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 
 from fusescope.errors import ShapeError
-from fusescope.frontends.composites import contractions, layers, movement, statistics
+from fusescope.frontends.composites import arithmetic, contractions, layers, movement, statistics
+from fusescope.frontends.composites.arithmetic import widen
 from fusescope.frontends.composites.pooling import Windows, sum_pool
 from fusescope.frontends.onnx.op import Op, Rule
 from fusescope.frontends.onnx.rules.shapes import flatten
@@ -24,7 +25,7 @@ def _gemm(op: Op, a: Node, b: Node, c: Node | None = None) -> Node:
     fractional = not is_float(a.dtype) and (op["alpha"] % 1 or op["beta"] % 1)
 
     def scaled(x: Node, factor: float) -> Node:
-        wide = builder.cast(x, FLOAT64) if fractional else layers.widen(builder, x)
+        wide = builder.cast(x, FLOAT64) if fractional else widen(builder, x)
         return wide if factor == 1 else op.apply("mul", wide, factor)
 
     total = scaled(product, op["alpha"])
@@ -48,7 +49,7 @@ def _log_softmax(builder: Builder, x: Node, axes: Sequence[int]) -> Node:
     digits, as ONNX requires."""
     if same(x.size, 0):
         return x
-    apply, wide = functools.partial(layers.apply, builder), layers.widen(builder, x)
+    apply, wide = functools.partial(arithmetic.apply, builder), widen(builder, x)
     shifted = apply("sub", wide, builder.reduce("max", wide, axes, True, may_be_empty=True))
     is_largest = apply("eq", shifted, 0)
     zero = builder.constant(0, wide.dtype)
@@ -88,11 +89,11 @@ def _batch_norm(op: Op, x: Node, scale: Node, shift: Node, *running: Node) -> li
         return [builder.reshape(column[0], x.shape), *column[1:]]
     if not op["training_mode"]:
         return [layers.batch_norm(builder, x, mean, variance, scale, shift, epsilon)]
-    wide, axes = layers.widen(builder, x), [0, *range(2, len(x.shape))]
+    wide, axes = widen(builder, x), [0, *range(2, len(x.shape))]
     mean, variance = statistics.mean(builder, wide, axes), statistics.variance(builder, wide, axes)
     results = [layers.batch_norm(builder, x, mean, variance, scale, shift, epsilon)]
     for old, new in zip(running, (mean, variance), strict=True):
-        kept = op.apply("mul", layers.widen(builder, old), op["momentum"])
+        kept = op.apply("mul", widen(builder, old), op["momentum"])
         moved = op.apply("add", kept, op.apply("mul", new, 1 - op["momentum"]))
         results.append(builder.cast(moved, old.dtype))
     return results
@@ -100,7 +101,7 @@ def _batch_norm(op: Op, x: Node, scale: Node, shift: Node, *running: Node) -> li
 
 def _response_norm(op: Op, x: Node) -> Node:
     builder, size = op.builder, op["size"]
-    wide = layers.widen(builder, x)
+    wide = widen(builder, x)
     others = len(x.shape) - 2
     pads = [((size - 1) // 2, size // 2), *[(0, 0)] * others]
     neighbours = Windows([size, *[1] * others], [1] * (others + 1), pads)
@@ -110,7 +111,7 @@ def _response_norm(op: Op, x: Node) -> Node:
 
 
 def _unit_length(op: Op, x: Node) -> Node:
-    wide = layers.widen(op.builder, x)
+    wide = widen(op.builder, x)
     norm = statistics.vector_norm(op.builder, wide, [op["axis"]], True, op["p"])
     divided = op.where(op.apply("ne", norm, 0), op.apply("div", wide, norm), 0)
     return op.builder.cast(divided, x.dtype)

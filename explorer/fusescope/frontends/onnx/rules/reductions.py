@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from fusescope.frontends.composites import movement, sorting, statistics
-from fusescope.frontends.composites.layers import widen
+from fusescope.frontends.composites.arithmetic import widen
 from fusescope.frontends.composites.logsumexp import logsumexp
 from fusescope.frontends.onnx.op import Op, Rule
 from fusescope.frontends.onnx.rules.elementwise import divide

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fusescope.errors import ShapeError, UnsupportedError
 from fusescope.frontends.composites import convolution, indexing, pooling, statistics
-from fusescope.frontends.composites.layers import widen
+from fusescope.frontends.composites.arithmetic import widen
 from fusescope.frontends.onnx.op import Op, Rule
 from fusescope.ir.dtypes import is_float
 from fusescope.ir.graph import Node

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fusescope.frontends.composites.layers import apply
+from fusescope.frontends.composites.arithmetic import apply
 from fusescope.frontends.models import formulas
 from fusescope.frontends.paddle.rows import Evaluate, Rule, Vector
 from fusescope.ir.builder import Builder

@@ -6,7 +6,7 @@ import numpy as np
 
 from fusescope.errors import ShapeError, SizeNeededError
 from fusescope.frontends.composites import movement
-from fusescope.frontends.composites.layers import apply, widen
+from fusescope.frontends.composites.arithmetic import apply, widen
 from fusescope.frontends.paddle.rules.elementwise import scale
 from fusescope.frontends.paddle.rules.images import check_table
 from fusescope.ir.builder import Builder

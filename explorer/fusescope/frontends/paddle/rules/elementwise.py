@@ -5,7 +5,7 @@ import math
 
 from fusescope.errors import ShapeError, UnsupportedError
 from fusescope.frontends.composites import layers
-from fusescope.frontends.composites.layers import apply, widen
+from fusescope.frontends.composites.arithmetic import apply, widen
 from fusescope.frontends.paddle.rows import Rule
 from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import BOOL, FLOAT32, DType, is_float

@@ -15,6 +15,7 @@ from fusescope.frontends.composites import (
     resizing,
     tables,
 )
+from fusescope.frontends.composites.arithmetic import widen
 from fusescope.frontends.composites.convolution import Pads
 from fusescope.frontends.composites.tables import Table
 from fusescope.frontends.models import formulas
@@ -186,7 +187,7 @@ def _average_pool(builder: Builder, x: Node, windows: pooling.Windows, exclusive
     if exclusive or all(same(before, after) for before, after in windows.pads):
         return pooling.average_pool(builder, x, windows, count_padding=not exclusive)
     # Paddle counts the elements of a window as if the padding after an axis were that before it.
-    totals = pooling.sum_pool(builder, layers.widen(builder, x), windows)
+    totals = pooling.sum_pool(builder, widen(builder, x), windows)
     axes = zip(x.shape[2:], totals.shape[2:], windows.pads, strict=True)
     counts: Table = 1
     for k, (size, count, (before, _)) in enumerate(axes):

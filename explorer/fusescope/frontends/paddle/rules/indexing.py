@@ -1,7 +1,7 @@
 """Reading and writing at indices that are values."""
 
 from fusescope.frontends.composites import indexing, movement
-from fusescope.frontends.composites.layers import apply
+from fusescope.frontends.composites.arithmetic import apply
 from fusescope.frontends.paddle.rows import Rule
 from fusescope.ir.builder import Builder, normal_axis
 from fusescope.ir.dtypes import FLOAT32, DType

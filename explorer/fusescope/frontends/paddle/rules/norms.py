@@ -1,6 +1,7 @@
 """Normalisation layers."""
 
 from fusescope.frontends.composites import layers, statistics
+from fusescope.frontends.composites.arithmetic import widen
 from fusescope.frontends.paddle.rules.movement import as_format, channels_first
 from fusescope.ir.builder import Builder, normal_axis
 from fusescope.ir.graph import Node
@@ -38,7 +39,7 @@ def batch_norm(
     """In training it uses the batch's own statistics. The running ones are never updated."""
     x = channels_first(builder, x, data_format)
     if not use_global_stats and (trainable_statistics or not is_test):
-        wide, axes = layers.widen(builder, x), [0, *range(2, len(x.shape))]
+        wide, axes = widen(builder, x), [0, *range(2, len(x.shape))]
         mean = statistics.mean(builder, wide, axes)
         variance = statistics.variance(builder, wide, axes)
     result = layers.batch_norm(builder, x, mean, variance, scale, bias, epsilon)

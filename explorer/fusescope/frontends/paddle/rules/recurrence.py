@@ -2,7 +2,7 @@
 
 from fusescope.errors import ShapeError, UnsupportedError
 from fusescope.frontends.composites import movement, recurrence
-from fusescope.frontends.composites.layers import apply
+from fusescope.frontends.composites.arithmetic import apply
 from fusescope.ir.builder import Builder
 from fusescope.ir.graph import Node
 from fusescope.ir.sizes import same

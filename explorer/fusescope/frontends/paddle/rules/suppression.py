@@ -12,8 +12,8 @@ from string import Template
 import numpy as np
 
 from fusescope.errors import LimitError, ShapeError, SizeNeededError
+from fusescope.frontends.composites.arithmetic import apply
 from fusescope.frontends.composites.indexing import take
-from fusescope.frontends.composites.layers import apply
 from fusescope.frontends.models import Bounded
 from fusescope.ir.builder import Builder
 from fusescope.ir.calls import SizeArgument, WrittenKernel, operands_then_results
