@@ -17,3 +17,11 @@ def apply(builder: Builder, op: str, *operands: Node | float) -> Node:
 
 def widen(builder: Builder, x: Node) -> Node:
     return builder.cast(x, accumulator_of(x.dtype))
+
+
+def round_to_decimals(builder: Builder, x: Node, decimals: int) -> Node:
+    """Ties go to the even digit. Halves come out widened."""
+    there, back = ("mul", "div") if decimals >= 0 else ("div", "mul")
+    unit = 10.0 ** abs(decimals)
+    whole = apply(builder, "rint", apply(builder, there, widen(builder, x), unit))
+    return apply(builder, back, whole, unit)

@@ -13,6 +13,7 @@ from fusescope.errors import LimitError
 from fusescope.frontends.composites import tables
 from fusescope.frontends.composites.arithmetic import apply, widen
 from fusescope.frontends.composites.indexing import take
+from fusescope.frontends.composites.movement import repeat
 from fusescope.frontends.composites.tables import Computed, Table
 from fusescope.ir.builder import Builder, normal_axis
 from fusescope.ir.dtypes import INT32, INT64
@@ -59,12 +60,7 @@ def pick(builder: Builder, x: Node, axis: int, indices: Table) -> Node:
     repeats = len(indices) // max(size, 1)
     if len(indices) < size or not np.array_equal(indices, np.arange(size).repeat(repeats)):
         return take(builder, x, builder.constant(indices, INT32), axis)
-    if repeats == 1:
-        return x
-    before, after = x.shape[:axis], x.shape[axis + 1 :]
-    column = builder.reshape(x, [*before, size, 1, *after])
-    spread = builder.broadcast(column, [*before, size, repeats, *after])
-    return builder.reshape(spread, [*before, len(indices), *after])
+    return x if repeats == 1 else repeat(builder, x, axis, repeats)
 
 
 def blend(builder: Builder, x: Node, axis: int, indices: Table, weights: Table) -> Node:

@@ -10,13 +10,12 @@ import numpy as np
 
 from fusescope.frontends.composites.arithmetic import apply
 from fusescope.frontends.models import formulas
+from fusescope.frontends.models.formulas import Ratio
 from fusescope.frontends.paddle.rows import Evaluate, Rule, Vector
 from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import FLOAT32, FLOAT64, INT64, DType, accumulator_of, is_float, is_integer
 from fusescope.ir.graph import Node
 from fusescope.ir.sizes import are_equal, is_dynamic, maximum, minimum, same
-
-Ratio = tuple[int, int]
 
 
 def _broadcast(x: int, y: int) -> int:

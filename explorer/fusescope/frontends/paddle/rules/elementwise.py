@@ -5,7 +5,7 @@ import math
 
 from fusescope.errors import ShapeError, UnsupportedError
 from fusescope.frontends.composites import layers
-from fusescope.frontends.composites.arithmetic import apply, widen
+from fusescope.frontends.composites.arithmetic import apply, round_to_decimals, widen
 from fusescope.frontends.paddle.rows import Rule
 from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import BOOL, FLOAT32, DType, is_float
@@ -102,12 +102,9 @@ def power(builder: Builder, x: Node, y: Node | float = 1) -> Node:
 def round_to_even(builder: Builder, x: Node, *, decimals: int = 0) -> Node:
     if not is_float(x.dtype):
         return x
-    there, back = ("mul", "div") if decimals > 0 else ("div", "mul")
     if decimals == 0:
         return apply(builder, "rint", x)
-    unit = 10.0 ** abs(decimals)
-    whole = apply(builder, "rint", apply(builder, there, widen(builder, x), unit))
-    return builder.cast(apply(builder, back, whole, unit), x.dtype)
+    return builder.cast(round_to_decimals(builder, x, decimals), x.dtype)
 
 
 def round_away(builder: Builder, x: Node, *, decimals: int = 0) -> Node:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from fusescope.frontends.composites.arithmetic import round_to_decimals
 from fusescope.frontends.torch.rules.table import Op, Operand, lowers
 from fusescope.frontends.torch.tensors import dtype_of
 from fusescope.ir.dtypes import BOOL, accumulator_of, is_float, is_half
@@ -170,11 +171,7 @@ def sign(op: Op, x: Node) -> Node:
 
 @lowers("round.decimals")
 def round_decimals(op: Op, x: Node, decimals: int) -> Node:
-    if not is_float(x.dtype):
-        return x
-    there, back = ("mul", "div") if decimals >= 0 else ("div", "mul")
-    scale = 10.0 ** abs(decimals)
-    return op.apply(back, op.apply("rint", op.apply(there, op.wide(x), scale)), scale)
+    return round_to_decimals(op.builder, x, decimals) if is_float(x.dtype) else x
 
 
 @lowers("where")
