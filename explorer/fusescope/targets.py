@@ -99,6 +99,16 @@ def flops_per_clock(name: str, architecture: int) -> tuple[int, int]:
     return float32, tensor // 2 if "GeForce" in name else tensor  # with float32 accumulation
 
 
+def reserved_shared_bytes(target: Target) -> int:
+    """What the driver keeps of each block's shared memory."""
+    return KIB if target.architecture >= 80 else 0
+
+
+def most_shared_bytes(target: Target) -> int:
+    """That one block may have, static and dynamic together."""
+    return target.shared_bytes_per_multiprocessor - reserved_shared_bytes(target)
+
+
 def named_target(name: object) -> Target:
     if not isinstance(name, str) or name.lower() not in TARGETS:
         raise OptionError(f"There is no target {name!r}. Choose one of {', '.join(TARGETS)}.")

@@ -12,12 +12,12 @@ from fusescope.ir.dtypes import CTYPES, is_float
 from fusescope.plan import Argument, Code, Gemm, Launch, Plan
 from fusescope.plan.geometry import MAX_BLOCK
 from fusescope.targets import (
-    KIB,
     MAX_GRID,
     MAX_PARAMETER_BYTES,
     MAX_STATIC_SHARED_BYTES,
     MAX_THREADS,
     Target,
+    most_shared_bytes,
 )
 
 KERNEL_FILE = "kernel.cu"  # what compilers are told that the source is called
@@ -191,11 +191,6 @@ def checked_gemm(plan: Plan, launch: Launch) -> Gemm:
     return gemm
 
 
-def reserved_shared_bytes(target: Target) -> int:
-    """What the driver keeps of each block's shared memory."""
-    return KIB if target.architecture >= 80 else 0
-
-
 def check_shared_memory(launch: Launch, target: Target, static_bytes: int) -> None:
     if static_bytes > MAX_STATIC_SHARED_BYTES:
         raise kernel_error(
@@ -203,8 +198,7 @@ def check_shared_memory(launch: Launch, target: Target, static_bytes: int) -> No
             f"CUDA allows {MAX_STATIC_SHARED_BYTES} bytes of __shared__ arrays, and these take "
             f"about {static_bytes}. Make them smaller.",
         )
-    limit = target.shared_bytes_per_multiprocessor - reserved_shared_bytes(target)
-    limit = max(limit, MAX_STATIC_SHARED_BYTES)
+    limit = max(most_shared_bytes(target), MAX_STATIC_SHARED_BYTES)
     if launch.shared_bytes < 0 or static_bytes + launch.shared_bytes > limit:
         raise kernel_error(
             launch,

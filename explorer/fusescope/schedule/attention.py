@@ -19,13 +19,12 @@ from fusescope.schedule.matmul import (
     engine_for,
     epilogue_of,
     epilogue_vector,
-    most_shared_bytes,
     operand_dtype,
     operand_of,
     refuse,
 )
 from fusescope.schedule.settings import Request, ceil_div, next_power_of_two
-from fusescope.targets import WARP
+from fusescope.targets import WARP, most_shared_bytes
 
 MOST_ACCUMULATORS = 176  # of a thread's 255 registers, for its scores and its results
 _TILES = {

@@ -22,6 +22,7 @@ from fusescope.targets import (
     KIB,
     WARP,
     Target,
+    most_shared_bytes,
 )
 
 Engine = Literal["mma", "wgmma", "lanes", "wmma", "registers", "loops"]
@@ -363,10 +364,6 @@ def _with_shared_memory(schedule: MatmulSchedule, dtype: DType, request: Request
     needs = max(operands, 0 if schedule.from_registers else result)
     check_shared_memory(needs, request)
     return replace(schedule, shared_bytes=needs)
-
-
-def most_shared_bytes(target: Target) -> int:
-    return target.shared_bytes_per_multiprocessor - (1024 if target.architecture >= 80 else 0)
 
 
 def check_shared_memory(needs: int, request: Request) -> None:

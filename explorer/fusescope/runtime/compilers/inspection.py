@@ -14,8 +14,8 @@ from fusescope.runtime.cache import cached_text
 from fusescope.runtime.compilers.compiled import Compiled
 from fusescope.runtime.compilers.nvrtc import OLDEST_IN_CUDA_13, find_nvdisasms
 from fusescope.runtime.compilers.ptx import compile_for_gpu
-from fusescope.runtime.faults import KERNEL_FILE, reserved_shared_bytes
-from fusescope.targets import DEFAULT_TARGET, WARP, Target
+from fusescope.runtime.faults import KERNEL_FILE
+from fusescope.targets import DEFAULT_TARGET, WARP, Target, reserved_shared_bytes
 
 REGISTERS_PER_PARTITION = 16_384
 PARTITIONS = 4  # of a multiprocessor; a warp's registers lie within one

@@ -5,9 +5,8 @@ from typing import NamedTuple
 from fusescope.errors import MissingToolError
 from fusescope.plan import Plan
 from fusescope.runtime.compilers.nvrtc import cure_for, find_nvrtc, switch_to
-from fusescope.runtime.faults import reserved_shared_bytes
 from fusescope.runtime.gpu import driver
-from fusescope.targets import Target
+from fusescope.targets import Target, most_shared_bytes
 
 OLDEST_DRIVERS = {12: 525, 13: 580}
 """For each major version of CUDA."""
@@ -54,7 +53,7 @@ def plan_obstacle(plan: Plan, gpu: Target) -> Obstacle | None:
     if gpu.architecture not in nvrtc.architectures:
         cause = f"NVRTC {nvrtc.version} cannot compile for the {gpu.name}"
         return Obstacle(cause, cure_for(gpu.architecture, nvrtc))
-    shared_bytes = gpu.shared_bytes_per_multiprocessor - reserved_shared_bytes(gpu)
+    shared_bytes = most_shared_bytes(gpu)
     for launch in plan.launches:
         if launch.architecture > gpu.architecture or (
             launch.is_specific and launch.architecture != gpu.architecture

@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass
 
 from fusescope.runtime.compilers.inspection import room_for_blocks
-from fusescope.runtime.faults import reserved_shared_bytes
-from fusescope.targets import KIB, WARP, Target
+from fusescope.targets import KIB, WARP, Target, reserved_shared_bytes
 from fusescope.timing.profiler.hardware import multiprocessor_of
 
 SMALLEST_L1 = 16 * KIB
