@@ -10,7 +10,7 @@ import fusescope as fs
 from fusescope.errors import KernelError, ShapeError
 from fusescope.frontends.registry import REGISTERED
 from fusescope.ir.calls import Pointer, Scalar, WrittenKernel
-from fusescope.runtime.executable import to_numpy
+from fusescope.runtime.arrays import to_numpy
 from fusescope.timing.trials import fingerprint
 from support.launches import (
     MOMENTUM,

@@ -8,7 +8,7 @@ import numpy as np
 from fusescope.export.sampling import sampled_graph
 from fusescope.ir.dtypes import Array
 from fusescope.ir.graph import Graph
-from fusescope.runtime.executable import to_numpy
+from fusescope.runtime.arrays import to_numpy
 from fusescope.verify.noise import Style
 from fusescope.verify.oracle import Oracle
 

@@ -19,7 +19,8 @@ from fusescope.ir.naming import Names
 from fusescope.loaded.launches import Request, Span, bare_launch, target_here
 from fusescope.loaded.parameters import Passed, is_tensor
 from fusescope.plan import Argument, Buffer, BufferArgument, Plan
-from fusescope.runtime.executable import BYTE, Executable, bits_of, to_numpy
+from fusescope.runtime.arrays import BYTE, bits_of, to_numpy
+from fusescope.runtime.executable import Executable
 
 MOST_EXECUTABLES = 32  # for each kernel
 

@@ -10,16 +10,17 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from fusescope.errors import IndexRangeError, ShapeError, UnsupportedError
+from fusescope.frontends.base import is_cupy
 from fusescope.ir.derived import Derived
-from fusescope.ir.dtypes import Array, DType, Shape, describe
+from fusescope.ir.dtypes import DType, Shape, describe
 from fusescope.plan import ALIGNMENT, Buffer, Plan
+from fusescope.runtime.arrays import BYTE, bits_of, to_cupy, to_numpy
 from fusescope.runtime.gpu import driver
 from fusescope.runtime.memory import SMALL_BYTES, check_memory, out_of_memory
 
 Kind = Literal["gpu", "emulator", "cpu"]
 Kernel = Callable[[Any], None]
 
-BYTE = np.dtype(np.uint8)
 NO_WRITES: Mapping[int, int] = MappingProxyType({})
 
 FRAGMENT_ALIGNMENT = 32
@@ -58,24 +59,6 @@ class Device(Protocol):
 def slots_of(plan: Plan) -> dict[str, int]:
     """Each buffer's place in a table of addresses."""
     return {name: slot for slot, name in enumerate(plan.buffers)}
-
-
-def is_cupy(array: object) -> bool:
-    return type(array).__module__ == "cupy"
-
-
-def to_numpy(array: Any) -> Array:
-    return np.asarray(bits_of(array).get().view(array.dtype) if is_cupy(array) else array)
-
-
-def is_bfloat16(dtype: DType) -> bool:
-    """The only dtype of a plan that is not NumPy's own. Naming it would import ml_dtypes."""
-    return dtype.kind == "V"
-
-
-def bits_of(array: Any) -> Any:
-    """Before NumPy 2.1.2, CuPy can view memory as bfloat16 but neither allocate nor copy it."""
-    return array.view(np.uint16) if is_bfloat16(array.dtype) else array
 
 
 def check_inputs(plan: Plan, inputs: Sequence[Any]) -> list[Any]:
@@ -271,7 +254,7 @@ class Executable:
             slot, buffer = self._inputs[position]
             arrays[buffer.name], table[slot] = self._place(buffer, array)
             if type(array) is not np.ndarray:
-                deliver = _to_cupy
+                deliver = to_cupy
         for slot, buffer in self._fresh:
             if buffer.name in in_place:
                 start = in_place[buffer.name]
@@ -338,9 +321,3 @@ class Executable:
 
 def _constants_of(plan: Plan) -> list[Buffer]:
     return [buffer for buffer in plan.buffers.values() if buffer.role == "constant"]
-
-
-def _to_cupy(array: Any) -> Any:
-    import cupy
-
-    return array if is_cupy(array) else cupy.asarray(bits_of(array)).view(array.dtype)

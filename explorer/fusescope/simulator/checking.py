@@ -12,8 +12,9 @@ import numpy as np
 
 from fusescope.ir.dtypes import Array, is_float
 from fusescope.plan import Buffer, Launch, Plan
+from fusescope.runtime.arrays import BYTE
 from fusescope.runtime.cpu.device import POISON, aligned_array
-from fusescope.runtime.executable import BYTE, slots_of
+from fusescope.runtime.executable import slots_of
 from fusescope.runtime.faults import Finding
 from fusescope.simulator.report import (
     CAUSES,

@@ -8,10 +8,11 @@ from typing import Any
 from fusescope.errors import KernelError
 from fusescope.ir.dtypes import Array
 from fusescope.plan import Launch, Plan
+from fusescope.runtime.arrays import to_numpy
 from fusescope.runtime.compilers.ptx import Ptx
 from fusescope.runtime.compilers.toolchain import find_compiler
 from fusescope.runtime.cpu.kernels import HostKernel
-from fusescope.runtime.executable import check_inputs, to_numpy
+from fusescope.runtime.executable import check_inputs
 from fusescope.runtime.faults import Finding
 from fusescope.runtime.memory import check_memory, free_memory, out_of_memory
 from fusescope.runtime.progress import Progress

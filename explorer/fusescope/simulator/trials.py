@@ -7,9 +7,10 @@ from typing import Any
 
 from fusescope.errors import KernelError, LimitError, MissingToolError, UnsupportedError
 from fusescope.plan import Launch, Plan
+from fusescope.runtime.arrays import to_numpy
 from fusescope.runtime.compilers.ptx import Ptx
 from fusescope.runtime.cpu.device import Host
-from fusescope.runtime.executable import Executable, to_numpy
+from fusescope.runtime.executable import Executable
 from fusescope.simulator.emulator.kernels import runner_of
 from fusescope.simulator.ptx.kernels import PtxKernel
 from fusescope.simulator.runners import load_kernels, ptx_to_run

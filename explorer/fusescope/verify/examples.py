@@ -11,7 +11,7 @@ from fusescope.frontends.base import Spec
 from fusescope.ir.access import indexed_place
 from fusescope.ir.dtypes import BOOL, Array, is_float, is_integer
 from fusescope.ir.graph import SELECTIONS, VIEWS, Graph, Node
-from fusescope.runtime.executable import to_numpy
+from fusescope.runtime.arrays import to_numpy
 from fusescope.runtime.memory import check_memory, free_memory
 
 SEED = 0

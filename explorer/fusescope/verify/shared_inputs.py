@@ -11,7 +11,7 @@ from fusescope.errors import ShapeError
 from fusescope.frontends.base import Spec
 from fusescope.ir.dtypes import Array, describe, is_float, is_integer
 from fusescope.ir.graph import Node
-from fusescope.runtime.executable import to_numpy
+from fusescope.runtime.arrays import to_numpy
 from fusescope.runtime.memory import check_memory, free_memory
 from fusescope.verify.examples import draw, index_limits, wanted_positive, with_data
 from fusescope.verify.oracle import same

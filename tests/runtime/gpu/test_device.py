@@ -10,7 +10,7 @@ import fusescope as fs
 from fusescope.errors import IndexRangeError, KernelError, UnsupportedError
 from fusescope.ir.dtypes import BFLOAT16
 from fusescope.machine import load, present_target
-from fusescope.runtime.executable import to_numpy
+from fusescope.runtime.arrays import to_numpy
 from fusescope.runtime.gpu import driver
 from fusescope.targets import TARGETS
 from fusescope.timing.stopwatch import time_call

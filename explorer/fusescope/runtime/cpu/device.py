@@ -13,8 +13,9 @@ import numpy as np
 
 from fusescope.ir.dtypes import Array, DType, Shape
 from fusescope.plan import Plan
+from fusescope.runtime.arrays import BYTE, to_numpy
 from fusescope.runtime.compilers.toolchain import find_compiler
-from fusescope.runtime.executable import BYTE, Kernel, to_numpy
+from fusescope.runtime.executable import Kernel
 from fusescope.runtime.memory import free_memory
 
 CACHE_LINE = 64

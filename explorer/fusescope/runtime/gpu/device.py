@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from fusescope.errors import OptionError
+from fusescope.frontends.base import is_cupy
 from fusescope.ir.calls import Scalar
 from fusescope.ir.dtypes import Array, DType, Shape
 from fusescope.plan import Launch, Plan
-from fusescope.runtime.executable import Kernel, bits_of, is_bfloat16, is_cupy, slots_of
+from fusescope.runtime.arrays import bits_of, is_bfloat16
+from fusescope.runtime.executable import Kernel, slots_of
 from fusescope.runtime.faults import check_launch, check_parameters, kernel_error
 from fusescope.runtime.gpu import driver
 from fusescope.runtime.progress import compile_all

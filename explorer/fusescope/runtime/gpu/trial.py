@@ -7,7 +7,8 @@ from typing import Any
 from fusescope.errors import KernelError
 from fusescope.ir.dtypes import Array
 from fusescope.plan import Plan
-from fusescope.runtime.executable import Executable, to_numpy
+from fusescope.runtime.arrays import to_numpy
+from fusescope.runtime.executable import Executable
 from fusescope.runtime.faults import Finding
 from fusescope.runtime.gpu.device import Gpu
 from fusescope.runtime.worker import Worker

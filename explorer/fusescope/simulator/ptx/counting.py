@@ -11,9 +11,9 @@ import numpy as np
 from fusescope.errors import KernelError
 from fusescope.ir.dtypes import Array
 from fusescope.plan import Launch, Plan
+from fusescope.runtime.arrays import BYTE
 from fusescope.runtime.compilers.ptx import Ptx
 from fusescope.runtime.cpu.device import aligned_array
-from fusescope.runtime.executable import BYTE
 from fusescope.runtime.worker import timeout_seconds
 from fusescope.simulator.ptx.kernels import PtxKernel
 from fusescope.simulator.ptx.layout import window_of

@@ -15,9 +15,9 @@ from fusescope.errors import FusescopeError, KernelError, UnsupportedError
 from fusescope.ir.calls import Scalar
 from fusescope.ir.dtypes import Array
 from fusescope.plan import Launch, Plan
+from fusescope.runtime.arrays import BYTE
 from fusescope.runtime.compilers.ptx import Ptx, ptx_of
 from fusescope.runtime.cpu.device import aligned_array
-from fusescope.runtime.executable import BYTE
 from fusescope.runtime.faults import (
     KERNEL_FILE,
     POINTER_BYTES,

@@ -13,8 +13,8 @@ from fusescope.frontends.base import Spec
 from fusescope.ir.dtypes import Array, is_float
 from fusescope.ir.graph import Graph
 from fusescope.plan import Launch, Plan
+from fusescope.runtime.arrays import to_numpy
 from fusescope.runtime.cpu.device import aligned_array
-from fusescope.runtime.executable import to_numpy
 from fusescope.simulator.emulator.kernels import runner_of
 from fusescope.simulator.ptx.counting import Values
 from fusescope.simulator.runners import load_kernels, ptx_to_run
