@@ -50,6 +50,11 @@ class Compilation:
         graphs = {key: at_sizes(graph, self.sizes) for key, graph in distinct.items()}
         return tuple(Pass(name, graphs[id(graph)]) for name, graph in self.named_passes)
 
+    @property
+    def retyped(self) -> Graph:
+        """The imported graph under the `dtype` option, before any pass that optimises it."""
+        return dict(self.passes)["retype"]
+
     @cached_property
     def graph(self) -> Graph:
         return at_sizes(self.named_passes[-1].graph, self.sizes)

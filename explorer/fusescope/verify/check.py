@@ -57,7 +57,7 @@ def oracle_of(
     build: Build, inputs: Sequence[Array], pause: Callable[[], object] = lambda: None
 ) -> Oracle:
     """Judges by the graph as imported, so that a fault in a pass cannot vouch for itself."""
-    graph = dict(build.compilation.passes)["retype"]
+    graph = build.compilation.retyped
     return Oracle(graph, inputs, graph.outputs, Style(build.options.fast), pause)
 
 

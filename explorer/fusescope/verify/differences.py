@@ -46,7 +46,7 @@ class Run:
 
     @cached_property
     def _oracle(self) -> Oracle:
-        graph = dict(self._build.compilation.passes)["retype"]
+        graph = self._build.compilation.retyped
         style = Style(self._build.options.fast, rewritten=True)
         return Oracle(graph, self._inputs, graph.outputs, style, self._pause)
 
@@ -55,7 +55,7 @@ class Run:
         return Expected(self._build, self._inputs)
 
     def _in_oracle(self, name: str) -> str:
-        return dict(self._build.compilation.passes)["retype"].outputs[self._positions[name]]
+        return self._build.compilation.retyped.outputs[self._positions[name]]
 
     def right(self, name: str) -> tuple[Array, Array] | None:
         """In its own dtypes and in float64. Only a reference knows that of a loaded kernel."""

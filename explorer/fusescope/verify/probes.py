@@ -88,7 +88,7 @@ def judge_beyond_example(
     """Stops at the first inputs that expose a fault."""
     own = [launch for launch in build.plan.launches if _is_the_users(build, launch)]
     registered = any(launch.kind == "registered" for launch in own)
-    graph = _with_refusals(dict(build.compilation.passes)["retype"])
+    graph = _with_refusals(build.compilation.retyped)
     varied = _varied(build, own, dict(zip(graph.inputs, examples, strict=True)), registered)
     if not varied:
         return Verdict()

@@ -72,7 +72,7 @@ def _smallest_program_with(build: Build, launch: Launch) -> tuple[Graph, Options
         launches = compile_graph(part, options).plan.launches
         if [(each.kind, each.nodes) for each in launches] == [(launch.kind, launch.nodes)]:
             return part, options, launches[0].name
-    return dict(build.compilation.passes)["retype"], build.options, launch.name
+    return build.compilation.retyped, build.options, launch.name
 
 
 def _scheduled(options: Options, settings: Mapping[str, Settings]) -> Options:
