@@ -9,7 +9,7 @@ from fusescope import machine
 from fusescope.build import Build
 from fusescope.errors import FusescopeError, LimitError, ShapeError
 from fusescope.runtime.memory import check_memory, free_memory
-from fusescope.verify.check import BYTES_PER_ELEMENT
+from fusescope.verify.check import bytes_to_judge
 from fusescope.verify.differences import Run, Verdict, difference_of
 from fusescope.verify.progress import Reporter
 from fusescope.verify.shared_inputs import matches_of, refuse_other_arguments, shared_inputs
@@ -85,8 +85,7 @@ def agreement(a: Build, b: Build, report: Reporter) -> Agreement:
     if (settled := without_running(a, b)) is not None:
         return settled
     try:
-        computed = [x.size for each in (a, b) for x in each.capture.graph.nodes if x.computes]
-        check_memory(a.plan, BYTES_PER_ELEMENT * max(computed, default=0), free_memory)
+        check_memory(a.plan, max(map(bytes_to_judge, (a, b))), free_memory)
         report(0, 4, "Preparing the data")
         shared = shared_inputs(a, b)
     except LimitError as error:

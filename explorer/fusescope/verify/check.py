@@ -61,10 +61,14 @@ def oracle_of(
     return Oracle(graph, inputs, graph.outputs, Style(build.options.fast), pause)
 
 
+def bytes_to_judge(build: Build) -> int:
+    computed = (node.size for node in build.capture.graph.nodes if node.computes)
+    return BYTES_PER_ELEMENT * max(computed, default=0)
+
+
 def _check(build: Build, reach: Callable[[int], object]) -> Report:
     plan, graph = build.plan, build.compilation.graph
-    computed = [node.size for node in build.capture.graph.nodes if node.computes]
-    check_memory(plan, BYTES_PER_ELEMENT * max(computed, default=0), free_memory)
+    check_memory(plan, bytes_to_judge(build), free_memory)
     reach(0)
     whole = with_forward_pass(build)
     examples = examples_of(whole or build)

@@ -12,7 +12,7 @@ from fusescope.verify.comparison import first_wrong, largest_error
 from fusescope.verify.noise import epsilon, smallest
 from fusescope.verify.oracle import same
 from fusescope.verify.report import Row
-from fusescope.verify.tiles import largest, mask_of
+from fusescope.verify.tiles import largest, mask_of, widened
 
 TIMES_ITS_OWN, ULPS = 16, 16
 NO_REFERENCE = (
@@ -38,9 +38,9 @@ class Expected:
             raise OptionError(
                 f"The reference fails on these arguments: {type(error).__name__}: {error}"
             ) from error
-        widened = [x.astype(FLOAT64) if is_float(x.dtype) else x for x in inputs]
+        wide_inputs = [*map(widened, inputs)]
         try:
-            wide, _ = capture.results_of(reference, build.call, widened)
+            wide, _ = capture.results_of(reference, build.call, wide_inputs)
         except Exception:
             wide = []
         if [x.shape for x in wide] != [x.shape for x in own]:
