@@ -361,6 +361,12 @@ class Plan:
         return found
 
 
+def portable(plan: Plan) -> Plan:
+    """Without what only explains the plan, and does not pickle."""
+    launches = tuple(replace(launch, steps=(), schedule={}) for launch in plan.launches)
+    return replace(plan, buffers=dict(plan.buffers), launches=launches)
+
+
 def architecture_flags(architecture: int, is_specific: bool = False) -> tuple[str, ...]:
     """What a compiler that is given no target needs besides a launch's `flags`. CUDA 13 compiles
     for sm_75 by default, and refuses anything older."""

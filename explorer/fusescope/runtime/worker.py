@@ -6,7 +6,6 @@ multiprocessing, which would run the user's main script again.
 
 import atexit
 import contextlib
-import dataclasses
 import os
 import signal
 import subprocess
@@ -18,7 +17,7 @@ from multiprocessing.connection import Connection, Pipe
 
 from fusescope.errors import FusescopeError, KernelError, MissingToolError, OptionError
 from fusescope.ir.dtypes import Array
-from fusescope.plan import Plan
+from fusescope.plan import Plan, portable
 from fusescope.runtime.faults import Finding
 from fusescope.runtime.memory import out_of_memory
 from fusescope.runtime.progress import Progress
@@ -55,13 +54,12 @@ class Worker:
     ) -> list[Finding]:
         """`timed` limits each launch from outside, for a task that cannot stop itself."""
         limit = timeout_seconds()
-        launches = tuple(dataclasses.replace(one, steps=(), schedule={}) for one in plan.launches)
-        plain = dataclasses.replace(plan, buffers=dict(plan.buffers), launches=launches)
+        request = task, portable(plan), inputs, limit
         with self._lock:
             healthy = False
             try:
                 self._start()
-                findings = self._ask((task, plain, inputs, limit), plan, limit if timed else None)
+                findings = self._ask(request, plan, limit if timed else None)
                 healthy = not any(finding.kind in ("crash", "hang") for finding in findings)
                 return findings
             finally:

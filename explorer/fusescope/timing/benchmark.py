@@ -15,7 +15,7 @@ from fusescope.frontends.base import Eager
 from fusescope.ir.dtypes import Array
 from fusescope.ir.graph import Graph
 from fusescope.pipeline import compile_graph
-from fusescope.plan import Launch, Plan
+from fusescope.plan import Launch, Plan, portable
 from fusescope.runtime.executable import Kind
 from fusescope.targets import TARGETS
 from fusescope.timing import trials
@@ -24,12 +24,7 @@ from fusescope.timing.executors import Dispatcher
 from fusescope.timing.generated import generated_part
 from fusescope.timing.profiler.launches import LaunchProfile, data_of
 from fusescope.timing.stopwatch import Timing
-from fusescope.timing.trials import (
-    NO_CPU_SCHEDULE,
-    Outcome,
-    fingerprint,
-    portable,
-)
+from fusescope.timing.trials import NO_CPU_SCHEDULE, Outcome, fingerprint
 from fusescope.verify.check import oracle_of
 from fusescope.verify.examples import Examples, examples_of, notes_of
 from fusescope.verify.oracle import Oracle

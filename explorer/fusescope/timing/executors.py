@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from fusescope.errors import OptionError
-from fusescope.plan import Plan
+from fusescope.plan import Plan, portable
 from fusescope.runtime.executable import Kind
 from fusescope.timing import trials
 from fusescope.verify.progress import Reporter
@@ -33,7 +33,7 @@ class Dispatcher:
 
     def device_for(self, plan: Plan) -> tuple[Kind, str]:
         """What would run the plan there, and its name."""
-        return self.run(trials.where, trials.portable(plan))
+        return self.run(trials.where, portable(plan))
 
     def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
         (result,) = self.map(work, [arguments])

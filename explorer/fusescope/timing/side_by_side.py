@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from fusescope.build import Build
+from fusescope.plan import portable
 from fusescope.timing import trials
 from fusescope.timing.benchmark import Bench
 from fusescope.timing.executors import Dispatcher
-from fusescope.timing.trials import Outcome, fingerprint, portable
+from fusescope.timing.trials import Outcome, fingerprint
 from fusescope.verify.progress import Reporter
 
 STAND_IN = "With no GPU, a GPU target is measured as its CPU schedule, which says little of a GPU."

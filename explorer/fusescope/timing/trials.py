@@ -58,12 +58,6 @@ def quietly(done: int, total: int, text: str) -> None:
     """The reporter of work on another machine."""
 
 
-def portable(plan: Plan) -> Plan:
-    """Without what only explains the plan, and does not pickle."""
-    launches = tuple(replace(launch, steps=(), schedule={}) for launch in plan.launches)
-    return replace(plan, buffers=dict(plan.buffers), launches=launches)
-
-
 def fingerprint(plan: Plan) -> str:
     """Equal for plans that do the same work in the same way, whatever their names and weights."""
     numbers: dict[str, int] = {}

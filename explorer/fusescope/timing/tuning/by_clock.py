@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 
 from fusescope.build import Build
-from fusescope.plan import Plan
+from fusescope.plan import Plan, portable
 from fusescope.timing import trials
 from fusescope.timing.executors import Dispatcher
 from fusescope.timing.stopwatch import WORTHWHILE
-from fusescope.timing.trials import Outcome, portable
+from fusescope.timing.trials import Outcome
 from fusescope.timing.tuning.rows import WHOLE, Row, Settings, with_winner
 from fusescope.timing.tuning.steps import Steps
 from fusescope.timing.tuning.sweeps import Sweep

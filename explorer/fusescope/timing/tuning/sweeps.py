@@ -10,8 +10,8 @@ from fusescope.errors import LimitError, OptionError
 from fusescope.ir.graph import Graph
 from fusescope.options import Options
 from fusescope.pipeline import compile_graph
-from fusescope.plan import Launch, Plan
-from fusescope.timing.trials import fingerprint, portable
+from fusescope.plan import Launch, Plan, portable
+from fusescope.timing.trials import fingerprint
 from fusescope.timing.tuning.rows import Settings
 from fusescope.verify.subprograms import options_for_part, part_of
 
