@@ -23,7 +23,7 @@ from fusescope.targets import MIB
 from fusescope.timing.estimates import estimate_of, profiles_by_launch
 from fusescope.timing.profiler.launches import data_of
 from fusescope.timing.stopwatch import time_call
-from fusescope.timing.trials import quietly
+from fusescope.verify.progress import quietly
 
 ROUNDS = 3
 SLICE_ELEMENTS = 1 << 22

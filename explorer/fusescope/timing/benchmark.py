@@ -28,7 +28,7 @@ from fusescope.timing.trials import NO_CPU_SCHEDULE, Outcome, fingerprint
 from fusescope.verify.check import oracle_of
 from fusescope.verify.examples import Examples, examples_of, notes_of
 from fusescope.verify.oracle import Oracle
-from fusescope.verify.progress import Reporter, reporting
+from fusescope.verify.progress import Reporter, half, reporting
 from fusescope.verify.reference import Expected
 from fusescope.verify.subprograms import inputs_of_part, options_for_part, part_of
 
@@ -71,15 +71,11 @@ def benchmark(
     if torch_compile and (build.source.framework != "torch" or by != "variant"):
         raise OptionError('torch_compile=True adds a row for a PyTorch program, with by="variant".')
     with reporting(progress, "Timing") as report:
-        estimating, timing = _half(report, 0), _half(report, 1)
+        estimating, timing = half(report, 0), half(report, 1)
         rows = TABLES[by](Bench(build, Dispatcher(executor, timing), estimating, torch_compile))
         report(1, 1, "Done")
     table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name=by), Row._fields)
     return table.astype({"launches": "Int64", "bytes": "Int64", "reliable": "boolean"})
-
-
-def _half(report: Reporter, which: int) -> Reporter:
-    return lambda done, total, text: report(which * total + done, 2 * total, text)
 
 
 @dataclass

@@ -10,7 +10,7 @@ from fusescope.errors import OptionError
 from fusescope.plan import Plan, portable
 from fusescope.runtime.executable import Kind
 from fusescope.timing import trials
-from fusescope.verify.progress import Reporter
+from fusescope.verify.progress import Reporter, quietly
 
 POLL_SECONDS = 0.2
 
@@ -48,7 +48,7 @@ class Dispatcher:
         try:
             for arguments in calls:
                 # As one callable, so that a scheduler looks for no tasks of its own in the data.
-                futures.append(self.executor.submit(partial(work, *arguments, trials.quietly)))
+                futures.append(self.executor.submit(partial(work, *arguments, quietly)))
             while futures:
                 try:
                     futures[0].exception(POLL_SECONDS)

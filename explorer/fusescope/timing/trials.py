@@ -54,10 +54,6 @@ class Outcome:
         return UNRELIABLE.format(self.timing.doubt) if self.timing and self.timing.doubt else ""
 
 
-def quietly(done: int, total: int, text: str) -> None:
-    """The reporter of work on another machine."""
-
-
 def fingerprint(plan: Plan) -> str:
     """Equal for plans that do the same work in the same way, whatever their names and weights."""
     numbers: dict[str, int] = {}
