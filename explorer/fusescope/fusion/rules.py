@@ -6,7 +6,14 @@ from dataclasses import replace
 from fusescope.fusion import domains
 from fusescope.fusion.anchors import reduces_its_rows
 from fusescope.fusion.group import Group, stays_in_its_row
-from fusescope.ir.access import INNER, ROW, lookups_in, operand_points, reduced_length
+from fusescope.ir.access import (
+    INNER,
+    MAX_INDEX_COMPLEXITY,
+    ROW,
+    lookups_in,
+    operand_points,
+    reduced_length,
+)
 from fusescope.ir.graph import MATMULS, REDUCTIONS, SCANS, SORTS, VIEWS, Node
 from fusescope.ir.layout import fastest_variables, mostly_across_rows, reads_across_rows, run_of
 from fusescope.ir.sizes import grown, typical
@@ -19,7 +26,6 @@ MAX_STATEMENTS = 512
 MAX_BUFFERS = 64
 MAX_PARTS = 64
 """Of concatenations. Each is a branch, and a compiler's time grows faster than their number."""
-MAX_INDEX_COMPLEXITY = 2000
 """In characters of an index's key: roughly forty divisions."""
 CACHED_BYTES = 1 << 20
 """A value this small stays in the cache, so the order in which it is visited hardly matters."""

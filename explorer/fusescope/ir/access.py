@@ -38,6 +38,9 @@ ROW, COLUMN, BATCH, INNER = "row", "col", "batch", "k"
 FEATURE = "feature"
 """In attention INNER counts the keys, so the matmul that makes the scores runs along this."""
 
+MAX_INDEX_COMPLEXITY = 2000
+"""A chain of views can make an index grow without end, so none is followed past this."""
+
 Index = tuple[Expr, ...]
 
 

@@ -4,7 +4,16 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from fusescope.ir.access import COLUMN, ROW, Point, along_rows, lookups_in, operand_points, whole
+from fusescope.ir.access import (
+    COLUMN,
+    MAX_INDEX_COMPLEXITY,
+    ROW,
+    Point,
+    along_rows,
+    lookups_in,
+    operand_points,
+    whole,
+)
 from fusescope.ir.graph import Graph, Node
 from fusescope.ir.index import Digit, Expr, Integer, Variable, flatten, variable
 from fusescope.ir.sizes import grown, magnitude, typical
@@ -92,7 +101,11 @@ def _leaves(graph: Graph, node: Node) -> list[tuple[Expr, int]]:
     for count, (producer, point) in enumerate(pending):
         if point is None:
             continue
-        if producer.record.pointwise and count < SEARCH_LIMIT and point.complexity < 2000:
+        if (
+            producer.record.pointwise
+            and count < SEARCH_LIMIT
+            and point.complexity < MAX_INDEX_COMPLEXITY
+        ):
             points = operand_points(graph, producer, point)
             pending += zip(graph.operands(producer), points, strict=True)
         else:

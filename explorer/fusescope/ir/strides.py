@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping, Sequence
 from itertools import pairwise
 
-from fusescope.ir.access import Point, Strided, view_point
+from fusescope.ir.access import MAX_INDEX_COMPLEXITY, Point, Strided, view_point
 from fusescope.ir.graph import VIEWS, Graph, Node
 from fusescope.ir.index import Expr, Variable, flatten, variable
 from fusescope.ir.sizes import at_most, proving
@@ -32,7 +32,11 @@ def strides_of(
 
 def behind_views(graph: Graph, node: Node, point: Point) -> Point:
     """The point at which `node` reads what it is a view of, short of any cut."""
-    while node.op in VIEWS and node.name not in graph.cuts and point.complexity <= 2000:
+    while (
+        node.op in VIEWS
+        and node.name not in graph.cuts
+        and point.complexity <= MAX_INDEX_COMPLEXITY
+    ):
         operand = graph[node.inputs[0]]
         node, point = operand, view_point(node, operand, point)
     return point
@@ -45,7 +49,7 @@ def strided_view(source: Node, views: Sequence[Node]) -> Strided | None:
     names = [f"axis {axis}" for axis in range(len(chain[-1].shape))]
     point = Point(tuple(map(variable, names, chain[-1].shape)))
     for operand, view in reversed([*pairwise(chain)]):
-        if (point := view_point(view, operand, point)).complexity > 2000:
+        if (point := view_point(view, operand, point)).complexity > MAX_INDEX_COMPLEXITY:
             return None
     offset: Expr = flatten(point.index, source.shape)
     found = {a.name: k for a, k in offset.terms if isinstance(a, Variable)}

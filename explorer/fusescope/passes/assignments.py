@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from fusescope.ir.access import Point, Strided
+from fusescope.ir.access import MAX_INDEX_COMPLEXITY, Point, Strided
 from fusescope.ir.builder import Builder
 from fusescope.ir.graph import VIEWS, Graph, Node
 from fusescope.ir.index import Expr, flatten, variable
@@ -160,7 +160,11 @@ def _reads(
     for node, point in pending:
         if node.name in versions:
             yield node.name, flatten(point.index, node.shape)
-        elif len(pending) > MOST_POINTS or point.complexity > 2000 or node.op == "gather":
+        elif (
+            len(pending) > MOST_POINTS
+            or point.complexity > MAX_INDEX_COMPLEXITY
+            or node.op == "gather"
+        ):
             yield None
             return
         elif node.record.pointwise and node.size:
