@@ -60,20 +60,20 @@ def split_keys(graph: Graph, options: Options) -> Graph:
 def _sharing_heads(graph: Graph, node: Node) -> int:
     """How many adjacent heads have the same keys and values, as far as one tile holds them."""
     count, queries = math.prod(node.shape[:-2]), node.shape[-2]
-    products = [node, *(x for x in leading_to(graph, graph[node.inputs[0]]) if x.op == "matmul")]
-    if any(math.prod(x.shape[:-2]) != count or x.shape[-2] != queries for x in products):
+    matmuls = [node, *(x for x in leading_to(graph, graph[node.inputs[0]]) if x.op == "matmul")]
+    if any(math.prod(x.shape[:-2]) != count or x.shape[-2] != queries for x in matmuls):
         return 1
     groups = (group for group in range(TILE // typical(queries), 1, -1) if count % group == 0)
-    return next((g for g in groups if all(_is_shared(graph, x, g) for x in products)), 1)
+    return next((g for g in groups if all(_is_shared(graph, x, g) for x in matmuls)), 1)
 
 
-def _is_shared(graph: Graph, product: Node, group: int) -> bool:
-    *batch, rows, columns = product.shape
+def _is_shared(graph: Graph, matmul: Node, group: int) -> bool:
+    *batch, rows, columns = matmul.shape
     head = variable("group", math.prod(batch) // group) * group + variable("head", group)
     index = (*unflatten(head, tuple(batch)), variable(ROW, rows), variable(COLUMN, columns))
-    point = operand_points(graph, product, Point(index))[1]
+    point = operand_points(graph, matmul, Point(index))[1]
     assert point is not None
-    return "head" not in behind_views(graph, graph[product.inputs[1]], point).variables
+    return "head" not in behind_views(graph, graph[matmul.inputs[1]], point).variables
 
 
 def _in_chunks(
@@ -89,13 +89,13 @@ def _in_chunks(
     partial, leading = builder.renamed(partial, "partial"), [slice(None)] * (len(parts) - 1)
     results = builder.slice(partial, [*leading, slice(head)])
     # They stay apart, since a score as large as a mask's would swallow the logarithm of the sum.
-    maxima, totals = (
+    maxima, sums = (
         builder.broadcast(builder.slice(partial, [*leading, slice(k, k + 1)]), results.shape)
         for k in (head, head + 1)
     )
 
     largest = builder.reduce("max", maxima, [-3], keepdims=True, may_be_empty=True)
-    weights = apply("mul", apply("exp", apply("sub", maxima, largest)), totals)
+    weights = apply("mul", apply("exp", apply("sub", maxima, largest)), sums)
     weights = builder.renamed(weights, "weights")
     weighed = builder.reduce("sum", apply("mul", weights, results), [-3], keepdims=True)
     total = builder.reduce("sum", weights, [-3], keepdims=True)

@@ -37,7 +37,7 @@ FRAGMENT = 16
 THREADS_ACROSS = 16
 """With register tiles, this many threads lie side by side along a row of the result."""
 SIDES = (32, 64, 128, 256)
-DEPTHS = (16, 32, 64)
+K_TILES = (16, 32, 64)
 LONG_K = 512  # enough to repay a tile so large that no second block overlaps with its epilogue
 LOAD_COSTS = {"mma": 80, "wgmma": 120, "wmma": 40, "registers": 56}
 """About as many multiplications take as long as bringing in one element of an operand."""
@@ -136,8 +136,8 @@ def _tiles(flow: Dataflow, engine: Engine, dtype: DType, target: Target) -> list
         tiles[:0] = [(128, 128)] * (engine != "wmma") + [(128, 64), (64, 128)]
     if engine in IN_FRAGMENTS and _are_plain(flow) and typical(k_of(flow)) >= LONG_K:
         tiles[:0] = [(128, 256), (256, 128)]
-    products = len(flow.of_kind("matmul"))
-    most = math.prod(tiles[0]) // products
+    gemms = len(flow.of_kind("matmul"))
+    most = math.prod(tiles[0]) // gemms
     tiles = [(m, n) for m, n in tiles if m * n <= most and (engine != "wgmma" or min(m, n) >= 64)]
     is_thin = batches * rows <= 64  # a shorter tile would read all of B again
     enough = target.multiprocessors * (NEARLY_ALL if is_thin else 1)
@@ -145,8 +145,8 @@ def _tiles(flow: Dataflow, engine: Engine, dtype: DType, target: Target) -> list
     def cost(tile: tuple[int, int]) -> tuple[bool, int]:
         m, n = tile
         count = batches * ceil_div(rows, m) * ceil_div(columns, n)
-        loads = (min(m, rows) + products * min(n, columns)) * LOAD_COSTS[engine]
-        each = max(products * m * n, loads) + (products * m * n + loads) // 8
+        loads = (min(m, rows) + gemms * min(n, columns)) * LOAD_COSTS[engine]
+        each = max(gemms * m * n, loads) + (gemms * m * n + loads) // 8
         return count < enough, ceil_div(count, target.multiprocessors) * each
 
     return sorted(tiles, key=cost)
@@ -160,11 +160,11 @@ def _operands(
     flow: Dataflow, tile: tuple[int, int, int], engine: Engine, target: Target
 ) -> list[Operand]:
     """A, and the B of each matmul."""
-    products, (m, n, k), domain = flow.of_kind("matmul"), tile, flow.domain
+    gemms, (m, n, k), domain = flow.of_kind("matmul"), tile, flow.domain
     along = {INNER: (k, k_of(flow))}
     rows, columns = {ROW: (m, domain.rows), **along}, {COLUMN: (n, domain.columns), **along}
-    a = operand_of(flow, products[0].operands[0], rows, engine, target)
-    return [a, *(operand_of(flow, x.operands[1], columns, engine, target) for x in products)]
+    a = operand_of(flow, gemms[0].operands[0], rows, engine, target)
+    return [a, *(operand_of(flow, x.operands[1], columns, engine, target) for x in gemms)]
 
 
 def _are_plain(flow: Dataflow) -> bool:
@@ -172,7 +172,7 @@ def _are_plain(flow: Dataflow) -> bool:
     return all(each.is_copied for each in _operands(flow, (32, 32, 32), "mma", DEFAULT_TARGET))
 
 
-def _default_depth(flow: Dataflow, engine: Engine, dtype: DType) -> int:
+def _default_tile_k(flow: Dataflow, engine: Engine, dtype: DType) -> int:
     """Rows of 128 bytes are whole cache lines."""
     if engine not in IN_FRAGMENTS:
         return 64 if engine == "loops" else 32 if dtype.itemsize <= 2 else 16
@@ -183,11 +183,11 @@ def _default_depth(flow: Dataflow, engine: Engine, dtype: DType) -> int:
 
 def _band(flow: Dataflow, tile_m: int, dtype: DType, target: Target) -> int:
     """As many rows of tiles as leave their part of A in L2, if B does not stay there itself."""
-    line_bytes, room = typical(k_of(flow)) * dtype.itemsize, target.l2_bytes // 3
-    if not target.is_gpu or typical(flow.domain.columns) * line_bytes <= room:
+    row_bytes, room = typical(k_of(flow)) * dtype.itemsize, target.l2_bytes // 3
+    if not target.is_gpu or typical(flow.domain.columns) * row_bytes <= room:
         return 1
     tall = ceil_div(typical(flow.domain.rows), tile_m)
-    most = max(room // (tile_m * line_bytes), LEAST_BAND)
+    most = max(room // (tile_m * row_bytes), LEAST_BAND)
     return max(band for band in range(1, min(tall, most) + 1) if tall % band == 0)
 
 
@@ -197,9 +197,9 @@ def schedule_matmul(flow: Dataflow, request: Request, fast: bool) -> MatmulSched
     engine, refusals = engine_for(dtype, target, fast), []
     if _offers_wgmma(dtype, target) and request.flag("wgmma"):
         engine = "wgmma"
-    deepest = _default_depth(flow, engine, dtype)
+    longest_k = _default_tile_k(flow, engine, dtype)
     for m, n in _tiles(flow, engine, dtype, target):
-        for k in (depth for depth in DEPTHS[::-1] if depth <= deepest):
+        for k in (each for each in K_TILES[::-1] if each <= longest_k):
             try:
                 return _with_defaults(flow, request, engine, (m, n, k))
             except OptionError as refusal:
@@ -215,19 +215,19 @@ def _with_defaults(
     flow: Dataflow, request: Request, engine: Engine, default: tuple[int, int, int]
 ) -> MatmulSchedule:
     domain, target, dtype = flow.domain, request.target, operand_dtype(flow)
-    products = len(flow.of_kind("matmul"))
+    gemms = len(flow.of_kind("matmul"))
     tile_m = request.choice("tile_m", default[0], SIDES)
     tile_n = request.choice("tile_n", default[1], SIDES)
-    tile_k = request.choice("tile_k", default[2], DEPTHS)
+    tile_k = request.choice("tile_k", default[2], K_TILES)
     per_thread = 64 if engine in FIRST_ARCHITECTURES else 32 if dtype.itemsize < 8 else 16
     per_thread *= 2 if engine == "mma" and _are_plain(flow) else 1
-    usual = min(256, max(128, products * tile_m * tile_n // per_thread))
+    usual = min(256, max(128, gemms * tile_m * tile_n // per_thread))
     threads = request.threads(2 * tile_m if engine == "wgmma" else usual)
 
     a, b, *twin = _operands(flow, (tile_m, tile_n, tile_k), engine, target)
     deep = (a.is_copied or b.is_copied) and typical(k_of(flow)) > 2 * tile_k
     room = min(PORTABLE_SHARED_BYTES, target.shared_bytes_per_multiprocessor // 2)  # for two blocks
-    deep &= 3 * (tile_m + products * tile_n) * tile_k * dtype.itemsize <= room
+    deep &= 3 * (tile_m + gemms * tile_n) * tile_k * dtype.itemsize <= room
     stages = request.choice("stages", 3 if deep else 2, (2, 3, 4)) if target.is_gpu else 1
     if not target.is_gpu:
         request.choice("stages", 1, (1,))
@@ -316,15 +316,15 @@ def operand_of(
     target: Target,
 ) -> Operand:
     """`axes` has the operand's two variables, K's last, each with its size in a tile and in all."""
-    dtype, (side, depth) = operand_dtype(flow), axes
-    tile = axes[side][0], axes[depth][0]
+    dtype, (side, inner) = operand_dtype(flow), axes
+    tile = axes[side][0], axes[inner][0]
     loads = [
         Access(v.node, v.offset, v.guard, typical(v.node.nbytes))
         for v in needed([value])
         if v.kind == "load"
     ]
     largest = max(loads, key=lambda load: load.nbytes, default=None)
-    k_major = largest is None or depth in fastest_variables(largest.offset)
+    k_major = largest is None or inner in fastest_variables(largest.offset)
     if engine == "loops":  # its inner loop runs along the rows of both b and the result
         k_major = side == ROW
     elif (
@@ -335,7 +335,7 @@ def operand_of(
     if engine == "loops":
         return Operand(value, k_major, rows, columns, 0, columns, is_copied=False)
 
-    name = depth if k_major else side
+    name = inner if k_major else side
     extent = axes[name][1]
     vector, at_once = 1, 0
     for width in (w for w in GPU_VECTORS if extent % w == 0 and w * dtype.itemsize <= ALIGNMENT):

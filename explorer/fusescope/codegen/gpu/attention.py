@@ -248,14 +248,14 @@ class _Attention(GpuMatmul):
 
     def _scores(self, first_key: Expr) -> list[Statement]:
         schedule, writer, domain = self.schedule, self.writer, self.domain
-        (product, *_), body = [*writer.flow.of_kind("scores"), None], list[Statement]()
+        (gemm, *_), body = [*writer.flow.of_kind("scores"), None], list[Statement]()
         sizes = schedule.tile_m, schedule.tile_k, schedule.features
         layouts = tuple(x.k_major if x else True for x in (schedule.queries, schedule.keys))
         scores = self._accumulators(sizes, *layouts)
-        if product:
+        if gemm:
             who = "Tensor cores" if schedule.engine == "mma" else "The threads"
             why = f"{who} multiply the queries and these keys, into registers."
-            tag = writer.step("Multiply the queries and the keys", why, product.node, "op")
+            tag = writer.step("Multiply the queries and the keys", why, gemm.node, "op")
             tiles = (self.tiles[stem] for stem in "qk")
             body += [
                 Declare(tag, scores, self.scores),
@@ -263,7 +263,7 @@ class _Attention(GpuMatmul):
             ]
         why = "Each thread applies the ops on the scores to those that it holds, two at a time."
         tag = writer.step("Work on the scores", why)
-        body += [] if product else [Declare(tag, scores, self.scores)]
+        body += [] if gemm else [Declare(tag, scores, self.scores)]
         place = accumulators_place(schedule, schedule.tile_k, PAIR.width)
         loop = TileLoop(writer, tag, "score", schedule.threads, sizes[:2], PAIR.width, place=place)
         row = loop.named("query", self.origin[ROW] + loop.row)
@@ -273,10 +273,10 @@ class _Attention(GpuMatmul):
         region = self.region(writer, {**self.origin, ROW: row, INNER: key}, PAIR, guard=inside)
         pair, trip = writer.fresh("pair"), variable(TRIP, loop.trips)
         loop.body.append(Declare(tag, FLOAT32, pair, PAIR.shape))
-        if product:
+        if gemm:
             loop.body.append(TakeAccumulators(tag, self.scores, pair, trip))
-            computed = writer.rounded(Element(pair, PAIR.index), product.node.dtype)
-            region.receive(product, computed, "A score is read from the accumulators.")
+            computed = writer.rounded(Element(pair, PAIR.index), gemm.node.dtype)
+            region.receive(gemm, computed, "A score is read from the accumulators.")
         last = self.value.operands[0]
         region.emit([last, *(x for x in writer.flow.of_kind("lookup") if _is_of_scores(x))])
         score = region.registers[last].value
@@ -317,6 +317,6 @@ class _Attention(GpuMatmul):
         keys = Axis(INNER, self.first_key, self.domain.keys, "key")
         if stem == "v":
             return [Axis(COLUMN, ZERO, self.domain.columns), keys]
-        (product,) = self.writer.flow.of_kind("scores")
-        features = Axis(FEATURE, ZERO, self.writer.graph[product.node.inputs[0]].shape[-1])
+        (gemm,) = self.writer.flow.of_kind("scores")
+        features = Axis(FEATURE, ZERO, self.writer.graph[gemm.node.inputs[0]].shape[-1])
         return [Axis(ROW, self.origin[ROW], self.domain.rows) if stem == "q" else keys, features]

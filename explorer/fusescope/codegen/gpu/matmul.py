@@ -63,10 +63,10 @@ class GpuMatmul(Matmul):
     def __init__(self, writer: Writer, schedule: MatmulSchedule) -> None:
         super().__init__(writer, schedule)
         self.tiles = {"a": self.a, "b": self.b}
-        self.totals = {"b": (self.acc, self.result)}  # by the operand: accumulators, and their tile
+        self.accumulators = {"b": (self.acc, self.result)}  # by the operand, with their tile
         if schedule.twin:
             self.tiles["c"] = writer.fresh("c_tiles")
-            self.totals["c"] = writer.fresh("second_acc"), writer.fresh("second_result")
+            self.accumulators["c"] = writer.fresh("second_acc"), writer.fresh("second_result")
 
     def _main_loop(self, tag: Tag) -> list[Statement]:
         """Step s fills stage s, and multiplies the stage that step s - `lag` filled. What passes
@@ -84,11 +84,11 @@ class GpuMatmul(Matmul):
             body = body and [Let(tag, INT32, stage, self._stage(0), optional=True), *body]
             return [If(tag, Comparison(self.step, "<", self.steps), body)] if body else []
 
-        products: list[Statement] = [Let(tag, INT32, ready, self._stage(lag))]
-        for stem, (acc, _) in self.totals.items():
+        multiplies: list[Statement] = [Let(tag, INT32, ready, self._stage(lag))]
+        for stem, (acc, _) in self.accumulators.items():
             a, b = Element(self.a, ready), Element(self.tiles[stem], ready)
-            products.append(MultiplyAccumulate(tag, acc, a, b))
-        multiply = If(tag, Comparison(self.step, ">=", lag), products)
+            multiplies.append(MultiplyAccumulate(tag, acc, a, b))
+        multiply = If(tag, Comparison(self.step, ">=", lag), multiplies)
         fetch = [
             *(each for transfer in transfers for each in transfer.registers),
             *while_filling([each for x in transfers for each in x.over_tile(x.fetch)]),
@@ -96,7 +96,7 @@ class GpuMatmul(Matmul):
         ]
         inner: list[Statement] = [*[WaitForCopies(tag, lag - 1)] * copies]
         if schedule.engine == "wgmma":  # it runs by itself, so it starts first
-            waits = [WaitForAccumulators(tag, acc) for acc, _ in self.totals.values()]
+            waits = [WaitForAccumulators(tag, acc) for acc, _ in self.accumulators.values()]
             inner += [ProxyFence(tag), Barrier(tag), multiply, *fetch, *waits]
         else:
             inner += [Barrier(tag), *fetch, multiply]
@@ -123,7 +123,7 @@ class GpuMatmul(Matmul):
             body.append(Overlay(tag, type, self.tiles[stem], shape, self.shared, start))
             start += schedule.tile_bytes(operand, self.dtype)
         tile = schedule.tile_m, schedule.tile_n, schedule.tile_k
-        for stem, (acc, _) in self.totals.items():
+        for stem, (acc, _) in self.accumulators.items():
             k_major = schedule.a.k_major, schedule.operands[stem].k_major
             type = Accumulators(schedule.engine, self.dtype, tile, schedule.grid, k_major)
             body.append(Declare(tag, type, acc))
@@ -175,14 +175,14 @@ class GpuMatmul(Matmul):
         why = f"{reason}, so the results go through shared memory to the threads that store them."
         tag = self.writer.step("Write out the accumulators", why, self.value.node, "op")
         body: list[Statement] = [Barrier(tag)]
-        for k, (acc, result) in enumerate(self.totals.values()):
+        for k, (acc, result) in enumerate(self.accumulators.values()):
             start, shape = k * schedule.result_bytes(self.dtype), schedule.result_tile[1:]
             body.append(Overlay(tag, self.dtype, result, shape, self.shared, start))
             body.append(WriteAccumulators(tag, acc, result, schedule.across))
         return [*body, Barrier(tag), Gap(), *self._store_tile(unroll=2)]
 
     def _results_at(self, loop: TileLoop, vector: Vector) -> list[Expression]:
-        return [self._result_at(loop, vector, *each) for each in self.totals.values()]
+        return [self._result_at(loop, vector, *each) for each in self.accumulators.values()]
 
     def _result_at(self, loop: TileLoop, vector: Vector, acc: Name, result: Name) -> Expression:
         tag, dtype = loop.tag, accumulator_of(self.dtype)

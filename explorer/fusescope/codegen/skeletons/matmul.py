@@ -41,8 +41,8 @@ class Matmul(ABC):
 
     def __init__(self, writer: Writer, schedule: MatmulSchedule) -> None:
         self.writer, self.schedule, self.domain = writer, schedule, writer.flow.domain
-        self.products = writer.flow.of_kind("matmul")  # a second one shares its A with the first
-        self.value = self.products[0]
+        self.gemms = writer.flow.of_kind("matmul")  # a second one shares its A with the first
+        self.value = self.gemms[0]
         self.dtype, self.k = operand_dtype(writer.flow), k_of(writer.flow)
         self.steps = ceil_div(self.k, schedule.tile_k)
         self.origin: dict[str, Expr] = {}
@@ -58,9 +58,7 @@ class Matmul(ABC):
             f"and a tile of B, and adds their matmul to the accumulators {engine}."
         )
         if schedule.twin:
-            why += (
-                f" {self.products[1].node.name} has the same A, so each of its tiles serves both."
-            )
+            why += f" {self.gemms[1].node.name} has the same A, so each of its tiles serves both."
         if any(each.is_copied for each in schedule.operands.values()):
             why += f" Asynchronous copies (cp.async) fill a pipeline of {schedule.stages} stages."
         tag = self.writer.step("Main loop", why, self.value.node, "main_loop")
@@ -172,8 +170,8 @@ class Matmul(ABC):
             column += vector.index
         region = self.region(writer, {**self.origin, slow: row, fast: column}, vector)
         why = "The GEMM's result arrives in a register, without going through global memory."
-        for product, result in zip(self.products, results, strict=True):
-            region.receive(product, writer.rounded(result, product.node.dtype), why)
+        for gemm, result in zip(self.gemms, results, strict=True):
+            region.receive(gemm, writer.rounded(result, gemm.node.dtype), why)
         lookups = (x for x in writer.flow.of_kind("lookup") if not x.variables & {INNER, FEATURE})
         return loop.around(region.run(lookups, writer.flow.stores, inside), unroll)
 

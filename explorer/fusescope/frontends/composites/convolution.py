@@ -43,9 +43,9 @@ def convolution(
     padded = pad_space(builder, x, pads, 0)
     windows = builder.window(padded, range(2, 2 + rank), kernel, strides, dilations)
     space, k = windows.shape[2 : 2 + rank], math.prod(weight.shape[1:])
-    cells_first = builder.transpose(windows, [0, 1, *range(-rank, 0), *range(2, 2 + rank)])
+    taps_first = builder.transpose(windows, [0, 1, *range(-rank, 0), *range(2, 2 + rank)])
     leading = [groups] if groups > 1 else []
-    columns = builder.reshape(cells_first, [batch, *leading, k, math.prod(space)])
+    columns = builder.reshape(taps_first, [batch, *leading, k, math.prod(space)])
     product = builder.matmul(builder.reshape(weight, [*leading, outputs // groups, k]), columns)
     result = builder.reshape(product, [batch, outputs, *space])
     if bias is None:

@@ -11,7 +11,7 @@ from fusescope.ir.dtypes import is_float
 from fusescope.ir.graph import Node
 from fusescope.ir.sizes import maximum
 
-_ODD_CELL_LAST = {"NOTSET": None, "VALID": None, "SAME_UPPER": True, "SAME_LOWER": False}
+_ODD_PAD_LAST = {"NOTSET": None, "VALID": None, "SAME_UPPER": True, "SAME_LOWER": False}
 
 
 def _windows(op: Op, x: Node, kernel: Sequence[int]) -> pooling.Windows:
@@ -26,9 +26,9 @@ def _windows(op: Op, x: Node, kernel: Sequence[int]) -> pooling.Windows:
             f"{amounts} do not fit the spatial axes {space}."
         )
     pads = list(zip(amounts[:rank], amounts[rank:], strict=True))
-    if not explicit and (odd_cell_last := op.choose("auto_pad", _ODD_CELL_LAST)) is not None:
+    if not explicit and (odd_pad_last := op.choose("auto_pad", _ODD_PAD_LAST)) is not None:
         same = convolution.same_pads(space, kernel, strides, dilations)
-        pads = same if odd_cell_last else [(after, before) for before, after in same]
+        pads = same if odd_pad_last else [(after, before) for before, after in same]
     return pooling.Windows(kernel, strides, pads, dilations, explicit and bool(op["ceil_mode"]))
 
 

@@ -195,8 +195,8 @@ def selected(
     parts = _slices(x, axes, starts, ends, strides)
     for axis, part in enumerate(parts):
         # Two spellings of an open end, each of which would otherwise select nothing.
-        is_last_cell = axis in dropped and same((part.start, part.stop), (-1, 0))
-        if is_last_cell or (part.step < 0 and part.stop == open_end):
+        is_last_element = axis in dropped and same((part.start, part.stop), (-1, 0))
+        if is_last_element or (part.step < 0 and part.stop == open_end):
             parts[axis] = slice(part.start, None, part.step)
     return parts
 
