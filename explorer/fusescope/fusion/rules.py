@@ -26,7 +26,6 @@ MAX_STATEMENTS = 512
 MAX_BUFFERS = 64
 MAX_PARTS = 64
 """Of concatenations. Each is a branch, and a compiler's time grows faster than their number."""
-"""In characters of an index's key: roughly forty divisions."""
 CACHED_BYTES = 1 << 20
 """A value this small stays in the cache, so the order in which it is visited hardly matters."""
 MANY_GATHERED = 1024

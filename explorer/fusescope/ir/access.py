@@ -39,7 +39,7 @@ FEATURE = "feature"
 """In attention INNER counts the keys, so the matmul that makes the scores runs along this."""
 
 MAX_INDEX_COMPLEXITY = 2000
-"""A chain of views can make an index grow without end, so none is followed past this."""
+"""In characters of an index's key: roughly forty divisions. No view is followed past this."""
 
 Index = tuple[Expr, ...]
 
