@@ -65,7 +65,7 @@ def schedule_attention(flow: Dataflow, request: Request, fast: bool) -> Attentio
     (gemm,), domain, target = flow.of_kind("matmul"), flow.domain, request.target
     scores, dtype = flow.of_kind("scores"), operand_dtype(flow)
     features = flow.graph[scores[0].node.inputs[0]].shape[-1] if scores else 0
-    head, stored_features = (
+    head, width = (
         ceil_div(head_of(flow), FRAGMENT) * FRAGMENT,
         _stored(features, dtype) * bool(scores),
     )
@@ -77,9 +77,7 @@ def schedule_attention(flow: Dataflow, request: Request, fast: bool) -> Attentio
     def bytes_for(queries: int, keys: int) -> int:
         """Results that cannot be stored from registers are laid over the operands' tiles."""
         weights = 0 if is_half(dtype) else queries * keys
-        tiles = (
-            queries * stored_features + keys * (stored_features + _stored(head, dtype)) + weights
-        )
+        tiles = queries * width + keys * (width + _stored(head, dtype)) + weights
         results = (queries + 4) * head if across else queries * (head + 8) * (vector not in (2, 4))
         return max(tiles * dtype.itemsize, 4 * results)
 
@@ -109,7 +107,7 @@ def schedule_attention(flow: Dataflow, request: Request, fast: bool) -> Attentio
             flow, (scores[0] if of_scores else gemm).operands[k], axes, engine, target
         )
 
-    along = {FEATURE: (stored_features, features)}
+    along = {FEATURE: (width, features)}
     keys = {INNER: (tile_k, domain.keys)}
     values = operand(1, {COLUMN: (_stored(head, dtype), head_of(flow)), **keys}, of_scores=False)
     first_key, last_key = key_range(gemm.operands[0])

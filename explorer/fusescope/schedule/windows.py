@@ -1,7 +1,7 @@
 """Finds loads of sliding windows that a thread can fetch once, as aligned vectors.
 
-Element `k` of one line of a window, for result `v` of a thread's vector, lies at
-`stride * v + dilation * k`. So the thread's windows together cover one short span of each line.
+Element `k` of one row of a window, for result `v` of a thread's vector, lies at
+`stride * v + dilation * k`. So the thread's windows together cover one short span of each row.
 """
 
 from dataclasses import dataclass, replace
@@ -20,11 +20,11 @@ MOST_ELEMENTS = 128
 
 @dataclass(frozen=True)
 class Window:
-    """`spans` loads element SPAN of line COLUMN, for the vector of results that starts at ROW."""
+    """`spans` loads element SPAN of window row COLUMN, for the vector of results from ROW on."""
 
     load: Value
     spans: Value
-    side: int  # the elements in a line of one window
+    side: int  # the elements in a row of one window
     stride: int
     dilation: int
     first: int  # where the first window starts in the span
