@@ -173,8 +173,8 @@ class Warnings:
 
 
 def is_cupy(value: object) -> bool:
-    cupy = sys.modules.get("cupy")
-    return cupy is not None and type(value) is cupy.ndarray
+    """Another thread may be halfway through importing CuPy."""
+    return type(value) is getattr(sys.modules.get("cupy"), "ndarray", None)
 
 
 def is_array(value: object) -> bool:
