@@ -15,7 +15,7 @@ from typing import Any, Protocol, cast
 import numpy as np
 
 from fusescope.errors import UnsupportedError
-from fusescope.frontends.numpy.tracer import Owner, Tracer, instruction_of
+from fusescope.frontends.numpy.tracer import BINARY_OPERATORS, Owner, Tracer, instruction_of
 from fusescope.frontends.tracing.trace import running_trace
 from fusescope.ir.sizes import is_dynamic
 
@@ -27,11 +27,10 @@ _HELD_ELSEWHERE = (
     "A traced value cannot be written into this array, because another object holds its memory "
     "and would not see the write. Write into its .copy()."
 )
-_BINARY = "add sub mul matmul truediv floordiv mod pow lshift rshift and xor or"
 _OTHER_OPERATORS = "eq ne lt le gt ge neg pos abs invert setitem contains index"
 _WRITE_TO_FIRST = frozenset(
     {"setitem", "at", "fill", "copyto", "put_along_axis", "fill_diagonal"}
-    | {f"i{name}" for name in _BINARY.split()}
+    | {f"i{name}" for name in BINARY_OPERATORS.split()}
 )
 _VIEW_EACH = frozenset({"atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "asarray"})
 
@@ -302,9 +301,15 @@ def _conversion(function: Callable[..., Any]) -> Callable[..., Any]:
 
 _SPECIAL: dict[str, Any] = {
     **{name: _operator(getattr(operator, name)) for name in _OTHER_OPERATORS.split()},
-    **{name: _operator(getattr(operator, f"__{name}__")) for name in _BINARY.split()},
-    **{f"i{name}": _operator(getattr(operator, f"__i{name}__")) for name in _BINARY.split()},
-    **{f"r{name}": _reflected(getattr(operator, f"__{name}__")) for name in _BINARY.split()},
+    **{name: _operator(getattr(operator, f"__{name}__")) for name in BINARY_OPERATORS.split()},
+    **{
+        f"i{name}": _operator(getattr(operator, f"__i{name}__"))
+        for name in BINARY_OPERATORS.split()
+    },
+    **{
+        f"r{name}": _reflected(getattr(operator, f"__{name}__"))
+        for name in BINARY_OPERATORS.split()
+    },
     **{f.__name__: _conversion(f) for f in (len, bool, int, float, complex, str, repr, format)},
     "divmod": _operator(divmod),
     "getitem": _operator(_method("__getitem__")),

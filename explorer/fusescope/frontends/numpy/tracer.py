@@ -45,7 +45,7 @@ _METHODS = (
     "all any argmax argmin argsort cumprod cumsum diagonal dot max mean min nonzero prod ravel "
     "repeat round searchsorted squeeze std sum swapaxes take trace var"
 )
-_IN_PLACE = "add sub mul matmul truediv floordiv mod pow lshift rshift and xor or"
+BINARY_OPERATORS = "add sub mul matmul truediv floordiv mod pow lshift rshift and xor or"
 
 
 class Owner(Protocol):
@@ -232,5 +232,5 @@ def _in_place(update: Callable[[Tracer, Any], Any]) -> Callable[[Tracer, Any], A
 
 for _name in _METHODS.split():
     setattr(Tracer, _name, _method(getattr(np, _name)))
-for _name in _IN_PLACE.split():
+for _name in BINARY_OPERATORS.split():
     setattr(Tracer, f"__i{_name}__", _in_place(getattr(Tracer, f"__i{_name}__")))
