@@ -1,8 +1,5 @@
 """How fast the simulator runs PTX, and how soon a user has its verdict."""
 
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -10,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fusescope.bench.fresh import command_for, result_of
 from fusescope.examples.workloads import WORKLOADS, Sizes
 from fusescope.ir.dtypes import FLOAT16, FLOAT32, DType
 from fusescope.program import compile
@@ -18,6 +16,7 @@ from fusescope.runtime.executable import slots_of
 from fusescope.runtime.worker import timeout_seconds
 from fusescope.simulator.checking import watch
 from fusescope.simulator.ptx.kernels import PtxKernel
+from fusescope.simulator.ptx.native import interpreter
 from fusescope.simulator.report import Conditions, Region, Report
 
 ROUNDS = 3
@@ -31,14 +30,6 @@ SIMULATED: tuple[tuple[str, Sizes, DType], ...] = (
     ("matmul_bias_gelu", GEMM, FLOAT32),
     ("matmul_bias_gelu", GEMM, FLOAT16),
 )
-
-_BUILD = """
-import time
-from fusescope.simulator.ptx.native import interpreter
-began = time.perf_counter()
-interpreter()
-print(time.perf_counter() - began)
-"""
 
 
 class _TimedKernel(PtxKernel):
@@ -72,10 +63,15 @@ def throughput() -> Iterator[dict[str, Any]]:
         yield row
 
 
+def seconds_to_build() -> float:
+    began = time.perf_counter()
+    interpreter()
+    return time.perf_counter() - began
+
+
 def waits() -> Iterator[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"FUSESCOPE_CACHE_DIR": cache}
-        seconds = float(subprocess.check_output([sys.executable, "-c", _BUILD], env=environment))
+        seconds = result_of(command_for(seconds_to_build), {"FUSESCOPE_CACHE_DIR": cache})
     yield {"what": "building the simulator, once", "seconds": seconds}
 
     softmax = WORKLOADS["softmax"]
