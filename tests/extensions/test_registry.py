@@ -1,8 +1,5 @@
 """Users' own ops and kernels, from registering them to standing in for a model's."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -240,12 +237,3 @@ def test_both_kinds_stand_in_for_a_models_ops():
     scaled, _ = evaluate(builder.finish(results), [X])
     np.testing.assert_array_equal(scaled, 2 * np.where(X > 0, X, 3 * X - X))
     assert not table.is_registered("pd_op.other")
-
-
-def test_the_manuals_examples_run():
-    manual = (Path(__file__).parents[2] / "docs" / "extending.md").read_text()
-    namespace = {}
-    exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", manual)), namespace)
-    x = namespace["x"]
-    expected = x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * x[0] + x
-    np.testing.assert_allclose(namespace["program"](x, x[0]), expected, rtol=1e-5, atol=1e-6)

@@ -9,7 +9,7 @@ from fusescope.frontends.onnx.functions import has_body
 from fusescope.frontends.onnx.reading import NEWEST_OPSET
 from fusescope.frontends.onnx.walk import has_rule
 
-PAGE = Path(__file__).parents[3] / "docs/onnx.md"
+PAGE = Path(__file__).parents[3] / "docs/reference/onnx-ops.md"
 TABLE = re.compile(r"^\| How \| Ops \|\n(?:\|.*\n)*", re.MULTILINE)
 
 

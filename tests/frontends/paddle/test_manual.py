@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fusescope.frontends.paddle import lowering, tables
 
-MANUAL = Path(__file__).parents[3] / "docs" / "paddle.md"
+MANUAL = Path(__file__).parents[3] / "docs/reference/paddle-ops.md"
 
 
 def table_of_ops():

@@ -51,4 +51,4 @@ def test_the_suite_notices_a_wrong_answer_and_a_crash(suite):
 
 
 def test_the_table_of_ops_is_current(suite):
-    assert suite["lowered_ops"]() in (ROOT / "docs" / "pytorch.md").read_text()
+    assert suite["lowered_ops"]() in (ROOT / "docs/reference/pytorch-ops.md").read_text()
