@@ -16,7 +16,7 @@ from fusescope.cli.arguments import _parser
 from support.manual import PAGES, ROOT, blocks
 
 PADDLE = ROOT / "tests/frontends/paddle/corpus"
-NET = "import torch\n\nmodel = torch.nn.RMSNorm(1024)\n"
+NET = "import torch\n\nmodel = torch.nn.GELU()\n"
 
 
 def onnx_files():
@@ -83,12 +83,19 @@ def find_in_header(page, block, scope):
     assert any(set(block.text.splitlines()) <= header for header in headers)
 
 
+def is_shown(printed, output):
+    """The page may wrap lines, and write … for a number."""
+    parts = " ".join(output.split()).split("…")
+    return re.fullmatch(r"[\d.e+-]+".join(map(re.escape, parts)), " ".join(printed.split()))
+
+
 RUNNERS = {"python": run_python, "sh": run_shell, "cuda": find_in_kernel, "c": find_in_header}
 
 
 @pytest.mark.parametrize("page", [x for x in PAGES if not all(y.excuse for y in blocks(x))])
 def test_its_examples_run_and_print_what_it_shows(page, no_gpu, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    # `tune()` would compile twenty schedules.
     monkeypatch.setattr(schedule, "candidates", lambda kind, target: [{"threads": 128}])
     scope = {"__name__": "__main__"}
     if page != "README.md":
@@ -97,8 +104,7 @@ def test_its_examples_run_and_print_what_it_shows(page, no_gpu, tmp_path, monkey
     for block in (each for each in blocks(page) if not each.excuse):
         RUNNERS[block.language](page, block, scope)
         printed = capsys.readouterr().out
-        if block.output is not None:
-            assert re.fullmatch(r"\S+".join(map(re.escape, block.output.split("…"))), printed)
+        assert block.output is None or is_shown(printed, block.output), printed
     assert page not in CLAIMS or eval(CLAIMS[page], scope)
 
 

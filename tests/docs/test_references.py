@@ -3,12 +3,14 @@
 import re
 from dataclasses import fields
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 import fusescope as fs
 from fusescope.options import Options
 from fusescope.passes import PASSES
+from fusescope.runtime.faults import FindingKind
 from fusescope.targets import TARGETS
 from support.manual import PAGES, ROOT, anchors, blocks, inline, links
 
@@ -51,6 +53,10 @@ def test_the_api_page_has_every_public_name():
     members = [x for each in (fs.Program, fs.Kernel) for x in vars(each) if x[0] != "_"]
     names = {*fs.__all__, *members, *TARGETS, *(option.name for option in fields(Options))}
     assert names - code_words("docs/use.md") == {"Program", "Kernel"}  # those are headings
+
+
+def test_the_page_on_checking_has_every_kind_of_finding():
+    assert set(get_args(FindingKind)) <= code_words("docs/checking.md")
 
 
 def test_the_architecture_has_every_pass_in_order_and_every_folder():
