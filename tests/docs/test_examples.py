@@ -16,7 +16,7 @@ from fusescope.cli.arguments import _parser
 from support.manual import PAGES, ROOT, blocks
 
 PADDLE = ROOT / "tests/frontends/paddle/corpus"
-NET = "import torch\n\nmodel = torch.nn.GELU()\n"
+NET = "def model(x):\n    return x.relu()\n"
 
 
 def onnx_files():
