@@ -98,7 +98,7 @@ class _Walk:
         if rules.refusal(group, node, self.options):
             return
         rows = domains.as_rows(group, node, reduced_length(self.graph, anchor))
-        if rows and not rules.crosses_memory_order(rows, anchor):
+        if rows and not rules.crosses_memory_order(rows, anchor, self.epilogues):
             group.become(rows)
 
     def _merge_siblings(self, readers: list[Group], node: Node) -> list[Group]:

@@ -1,6 +1,6 @@
 """What stops an op from being computed inside the kernel that uses it. Each rule gives a reason."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 
 from fusescope.fusion import domains
@@ -170,12 +170,12 @@ def refusal(group: Group, node: Node, options: Options) -> Refusal | None:
     return next(filter(None, (rule(group, node, options) for rule in RULES)), None)
 
 
-def crosses_memory_order(group: Group, anchor: Node) -> bool:
+def crosses_memory_order(group: Group, anchor: Node, stored: Container[str] = ()) -> bool:
     """Whether the group writes along rows what `anchor` reads along columns, or the reverse."""
     graph = group.graph
     stores = [(offset, typical(graph[name].nbytes)) for name, offset in group.stores.items()]
     large = [(offset, n) for offset, n in stores if n > CACHED_BYTES and len(offset.variables) > 1]
-    return bool(large) and mostly_across_rows(large) != reads_across_rows(graph, anchor)
+    return bool(large) and mostly_across_rows(large) != reads_across_rows(graph, anchor, stored)
 
 
 def would_uncoalesce_stores(group: Group, node: Node) -> bool:

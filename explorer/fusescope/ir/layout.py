@@ -1,7 +1,7 @@
 """What an offset says about memory: the direction it is contiguous in, and whether it is onto."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
 from fusescope.ir.access import (
@@ -80,9 +80,9 @@ def mostly_across_rows(accesses: Iterable[tuple[Expr, int]], along: str = COLUMN
     return votes > 0
 
 
-def reads_across_rows(graph: Graph, node: Node) -> bool:
+def reads_across_rows(graph: Graph, node: Node, stored: Container[str] = ()) -> bool:
     """Whether a reduction or scan runs down the columns of memory, whatever views lie between."""
-    return mostly_across_rows(_leaves(graph, node))
+    return mostly_across_rows(_leaves(graph, node, stored))
 
 
 def reads_both_ways(graph: Graph, node: Node) -> bool:
@@ -94,7 +94,7 @@ def reads_both_ways(graph: Graph, node: Node) -> bool:
     )
 
 
-def _leaves(graph: Graph, node: Node) -> list[tuple[Expr, int]]:
+def _leaves(graph: Graph, node: Node, stored: Container[str] = ()) -> list[tuple[Expr, int]]:
     """The offset and the size of each array that a reduction or scan reads."""
     pending = [(graph[node.inputs[0]], operand_points(graph, node, along_rows(graph, node))[0])]
     leaves = []
@@ -103,6 +103,7 @@ def _leaves(graph: Graph, node: Node) -> list[tuple[Expr, int]]:
             continue
         if (
             producer.record.pointwise
+            and producer.name not in stored
             and count < SEARCH_LIMIT
             and point.complexity < MAX_INDEX_COMPLEXITY
         ):
