@@ -168,7 +168,7 @@ def test_an_index_out_of_range_raises_and_changes_nothing(function, bad, compile
 
 def test_a_norm_follows_the_order_in_which_an_epilogue_stores_its_operand():
     def f(a, b, positions, gamma):
-        h = (a @ b).T + positions
+        h = fs.nn.gelu(a @ b).T + positions
         return layernorm(h, gamma, gamma), h
 
     program = fs.compile(f, f32(384, 64), f32(64, 1500), f32(1500, 384), f32(384), target="h100")

@@ -46,6 +46,19 @@ def epilogues_of(graph: Graph) -> set[str]:
     }
 
 
+def finishing_matmuls(graph: Graph, anchors: dict[str, Node]) -> set[str]:
+    """The elementwise values that come of a matmul and of no other costly op. Its kernel stores the
+    last of them, in that value's own order."""
+    found: set[str] = set()
+    for node in graph.nodes:
+        costly = [name for name in node.inputs if name in anchors]
+        if _is_generated_matmul(node) or (
+            node.name in anchors and node.record.one_to_one and found.issuperset(costly)
+        ):
+            found.add(node.name)
+    return {name for name in found if graph[name].is_elementwise}
+
+
 def reduces_its_rows(graph: Graph, gather: Node) -> bool:
     """Whether what it picks from needs a reduction with one result for each element picked."""
     found = [graph[gather.inputs[0]]]

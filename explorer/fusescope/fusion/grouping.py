@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from fusescope.fusion import column_sums, cost, domains, rules, vector_norms
-from fusescope.fusion.anchors import anchors_of, epilogues_of
+from fusescope.fusion.anchors import anchors_of, epilogues_of, finishing_matmuls
 from fusescope.fusion.dataflow import emits_nothing
 from fusescope.fusion.group import Domain, Group, is_free
 from fusescope.fusion.order import Precedence, in_launch_order
@@ -52,6 +52,7 @@ class _Walk:
         self.graph, self.options = graph, options
         self.outputs = set(graph.outputs)
         self.anchors, self.epilogues = anchors_of(graph), epilogues_of(graph)
+        self.finishing = finishing_matmuls(graph, self.anchors)
         # On the CPU a launch is too cheap to be worth any repeated work.
         self.norms = vector_norms.norms_of(graph) if options.target.is_gpu else {}
         self.order = Precedence()
@@ -98,7 +99,7 @@ class _Walk:
         if rules.refusal(group, node, self.options):
             return
         rows = domains.as_rows(group, node, reduced_length(self.graph, anchor))
-        if rows and not rules.crosses_memory_order(rows, anchor, self.epilogues):
+        if rows and not rules.crosses_memory_order(rows, anchor, self.finishing):
             group.become(rows)
 
     def _merge_siblings(self, readers: list[Group], node: Node) -> list[Group]:
