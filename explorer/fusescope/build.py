@@ -136,8 +136,19 @@ class Build:
     def resized(self, call: Call) -> "Build | None":
         """The same kernels, if the call differs only in run-time sizes that pass the guards."""
         capture = self.capture.resized(call) if isinstance(self.capture, SizedCapture) else None
-        if capture is None or (compilation := self.compilation.at(capture.sizes)) is None:
+        compilation = capture and self.compilation.at(capture.sizes)
+        return self._resized(call, capture, compilation) if capture and compilation else None
+
+    def at_sizes(self, sizes: Mapping[str, int], examples: Call) -> "Build | None":
+        """As `resized`, with the value of every size. It keeps the examples that still fit."""
+        assert isinstance(self.capture, SizedCapture)
+        if (compilation := self.compilation.at(sizes)) is None:
             return None
+        call = self.source.call_at(examples, self.capture.axes, sizes)
+        capture = replace(self.capture, sizes=sizes, signature=self.source.signature(call))
+        return self._resized(call, capture, compilation)
+
+    def _resized(self, call: Call, capture: Capture, compilation: Compilation) -> "Build | None":
         build = replace(self, call=call, capture=capture, compilation=compilation, edits={})
         launches = {x.name: x for x in compilation.plan.launches} if self.edits else {}
         edits = {x: self._resized_edit(launches[x]) for x in self.edits if x in launches}

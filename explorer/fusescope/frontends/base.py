@@ -58,6 +58,10 @@ Axes = Mapping[str, Mapping[int, str]]
 """The names of the sizes that are given at run time, by argument and axis."""
 
 
+def shape_at(shape: Sequence[int], names: Mapping[int, str], sizes: Mapping[str, int]) -> Shape:
+    return tuple(sizes[names[axis]] if axis in names else size for axis, size in enumerate(shape))
+
+
 @dataclass(frozen=True)
 class Listing:
     """A stretch of the user's source. `Origin.file` and `Origin.line` point into it."""
@@ -156,6 +160,9 @@ class Source(Protocol):
 
     def declared_axes(self) -> Axes | None:
         """Those that the model itself leaves open; None for a program that cannot say."""
+
+    def call_at(self, call: Call, axes: Axes, sizes: Mapping[str, int]) -> Call:
+        """The call at other sizes. An array that no longer fits gives way to one with no data."""
 
     def capture(self, call: Call) -> Capture: ...
 

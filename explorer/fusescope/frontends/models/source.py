@@ -15,7 +15,9 @@ from fusescope.frontends.base import (
     Kernels,
     Listing,
     Shaped,
+    Spec,
     Warnings,
+    shape_at,
     with_data,
 )
 from fusescope.frontends.models.description import Bounded, Model
@@ -101,6 +103,14 @@ class ModelSource:
 
     def declared_axes(self) -> Axes:
         return declared_axes(self.model)
+
+    def call_at(self, call: Call, axes: Axes, sizes: Mapping[str, int]) -> Call:
+        arrays = bind(self.model, call)
+        for name, names in axes.items():
+            if (shape := shape_at(arrays[name].shape, names, sizes)) != arrays[name].shape:
+                arrays[name] = Spec(shape, arrays[name].dtype)
+        by_name = len(call.args) == 1 and isinstance(call.args[0], Mapping)
+        return replace(call, args=(arrays,) if by_name else tuple(arrays.values()), kwargs={})
 
     def capture(self, call: Call) -> ModelCapture:
         examples = bind(self.model, call)

@@ -19,6 +19,7 @@ from fusescope.frontends.torch.weights import Store
 from fusescope.frontends.tracing.capture import TracedCapture
 from fusescope.frontends.tracing.recording import Recording
 from fusescope.frontends.tracing.source import TracedSource
+from fusescope.ir.dtypes import Shape
 
 
 class TorchSource(TracedSource[Trace]):
@@ -51,6 +52,12 @@ class TorchSource(TracedSource[Trace]):
             f"A value of type {type(leaf).__name__} cannot be an argument of a PyTorch program. "
             f"Pass {advice}."
         )
+
+    def stand_in(self, array: Any, shape: Shape) -> Any:
+        if type(array) is Spec:
+            return super().stand_in(array, shape)
+        meta = torch.empty(shape, dtype=array.dtype, device="meta")
+        return meta.requires_grad_(array.requires_grad)
 
     def capture(self, call: Call) -> TracedCapture:
         with self._lock:

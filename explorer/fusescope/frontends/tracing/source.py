@@ -5,17 +5,18 @@ import inspect
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import closing
 from dataclasses import replace
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from fusescope.errors import LimitError, OptionError
-from fusescope.frontends.base import Axes, Call, Shaped, Warnings
+from fusescope.frontends.base import Axes, Call, Shaped, Spec, Warnings, shape_at
 from fusescope.frontends.tracing import frames, trees
 from fusescope.frontends.tracing.recording import Recorder, Recording
 from fusescope.frontends.tracing.trace import Trace
+from fusescope.ir.dtypes import Shape
 
 if TYPE_CHECKING:
     from fusescope.frontends.tracing.capture import TracedCapture
@@ -66,6 +67,28 @@ class TracedSource(ABC, Generic[AnyTrace]):
 
     def declared_axes(self) -> Axes | None:
         return None
+
+    def call_at(self, call: Call, axes: Axes, sizes: Mapping[str, int]) -> Call:
+        made: dict[Hashable, Any] = {}  # so that an array that is passed twice stays one
+
+        def resized(name: str, leaf: Any) -> Any:
+            if name not in axes or not self.is_array(leaf):
+                return leaf
+            shape = shape_at(leaf.shape, axes[name], sizes)
+            own = leaf if shape == tuple(leaf.shape) else self.stand_in(leaf, shape)
+            return made.setdefault((id(leaf), shape), own)
+
+        call = self.completed(call)
+        holders = {each.argument for each in self.shapes(call) if each.name in axes}
+        values = [
+            trees.map_leaves(resized, value, name) if name in holders else value
+            for name, value in self._named(call)
+        ]
+        kwargs = dict(zip(call.kwargs, values[len(call.args) :], strict=True))
+        return replace(call, args=tuple(values[: len(call.args)]), kwargs=kwargs)
+
+    def stand_in(self, array: Any, shape: Shape) -> Any:
+        return Spec(shape, array.dtype)
 
     def signature(self, call: Call) -> Hashable:
         call, usual, of_leaf = self.completed(call), self.array_type, self.describe

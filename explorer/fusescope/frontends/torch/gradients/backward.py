@@ -51,6 +51,12 @@ class BackwardSource:
     def shapes(self, call: Call) -> list[Shaped]:
         return [Shaped(node.name, node.name, tuple(x.shape)) for node, x in self._given(call)]
 
+    def call_at(self, call: Call, axes: Axes, sizes: Mapping[str, int]) -> Call:
+        specs = (Spec(evaluated(node.shape, sizes), node.dtype) for node in self._inputs)
+        pairs = zip(call.args, specs, strict=True)
+        args = (x if x is None or tuple(x.shape) == spec.shape else spec for x, spec in pairs)
+        return replace(call, args=tuple(args))
+
     def _given(self, call: Call) -> list[tuple[Node, Any]]:
         return [pair for pair in zip(self._inputs, call.args, strict=True) if pair[1] is not None]
 
