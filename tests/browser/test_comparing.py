@@ -6,10 +6,12 @@ from playwright.sync_api import expect
 
 from browser.parts import choose, downloaded, open_tab, press
 from browser.test_widths import FAULTS
+from fusescope_widgets.assets import LARGEST_PLAIN_STATE
 
 pytest_plugins = ["browser.offline"]
 
 PROGRAMS = """
+from fusescope_widgets import assets
 ours = compiled(centred_twice, target="cpu")
 theirs = compiled(lambda x: centred_twice(x) * 2, target="cpu")
 """
@@ -19,7 +21,10 @@ def test_a_comparison_is_read_saved_and_opened_offline(notebook, offline, tmp_pa
     root = notebook.run(f"{PROGRAMS}fs.compare(ours, theirs)")
     expect(root.locator(".fs-pair-names b")).to_have_text(["ours", "theirs"])
     expect(root).to_contain_text("The results differ")
+    notebook.evaluate("setattr(assets, 'LARGEST_PLAIN_STATE', 0)")  # as for two large programs
     saved = shutil.copy(downloaded(root, "Save as a page"), tmp_path / "comparison.html")
+    notebook.evaluate(f"setattr(assets, 'LARGEST_PLAIN_STATE', {LARGEST_PLAIN_STATE})")
+    assert "They differ" not in saved.read_text()
 
     for each in (root, offline(saved)):
         expect(each).to_contain_text("They differ in float64 too")

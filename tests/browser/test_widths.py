@@ -16,9 +16,12 @@ FAULTS = Path(__file__).with_name("layout_faults.js").read_text()
 
 
 def faults_of(root, widths):
-    """A width of None leaves the explorer as wide as it is."""
+    """A width of None leaves the explorer as wide as it is.
+
+    A tab that was left before its view came keeps its placeholder until it is opened again.
+    """
     waits = root.get_by_text("Loading…").or_(root.get_by_text("Writing the"))
-    expect(waits.or_(root.get_by_text("Compiling"))).to_have_count(0)
+    expect(waits.or_(root.get_by_text("Compiling")).filter(visible=True)).to_have_count(0)
     return root.evaluate(FAULTS, widths)
 
 

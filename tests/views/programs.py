@@ -60,6 +60,20 @@ def compiled(function=softmax, x=ROWS, **options):
     return fs.compile(function, x, **{"target": "h100", **options})
 
 
+def centred_if_long(x, weight):
+    """Two kernels, and a guard."""
+    if x.shape[1] > 1:
+        x = x - x.sum(axis=1, keepdims=True) / x.shape[1]
+    e = np.exp(x * weight)
+    return e, e.max(axis=0)
+
+
+def sized(**options):
+    dynamic = {"x": {0: "batch", 1: "length"}, "weight": {0: "length"}}
+    options = {"target": "h100", "dynamic": dynamic, **options}
+    return fs.compile(centred_if_long, ROWS, ROWS[0], **options)
+
+
 def hostile(listings=True):
     """Softmax with names that a model file could carry."""
     build = compiled()._build

@@ -19,10 +19,6 @@ Change = tuple[Build, str]
 RESETS = ", which resets a kernel's schedule"
 
 
-class EditsInTheWay(OptionError):
-    """A change would lose text that the user has written."""
-
-
 def option(build: Build, name: str, value: Any) -> Change:
     changed, lost = _regrouped(build, build.options.changed({name: value}))
     return _with_edits(build, changed), f"{name}={value!r}{lost}"
@@ -102,7 +98,8 @@ def edits_rewritten(before: Build, after: Build, kernel: str | None) -> list[str
     names = [launch.name for launch in before.plan.launches]
     groups = ([names[k] for k in each] for each in repeats.alike(before.plan))
     replaced = next((each for each in groups if kernel in each), [])
-    lost = (name for name, launch in before.edits.items() if after.edits.get(name) is not launch)
+    kept = {name: launch.code for name, launch in after.edits.items()}
+    lost = (name for name, launch in before.edits.items() if kept.get(name) is not launch.code)
     return [name for name in lost if name not in replaced]
 
 

@@ -6,7 +6,7 @@ from html import escape
 from typing import Any
 
 from fusescope.interactive.comparison import Comparison
-from fusescope.interactive.explorer import QUICK_SECONDS, Message, _outcome
+from fusescope.interactive.jobs import QUICK_SECONDS, Message, outcome_of
 from fusescope.program import Program
 from fusescope_widgets.widget import ExplorerWidget
 
@@ -31,7 +31,7 @@ class ComparisonWidget(Comparison, ExplorerWidget):
         if action in ("view", "pair_page"):
             pool = self._reader if key not in (None, "pair_figures") else self._profiler
             reading = functools.partial(self._pair.answer, key) if key else self._pair.page_file
-            future = pool.submit(_outcome, reading)
+            future = pool.submit(outcome_of, reading)
             self._readings[future] = message
             if wait([future], QUICK_SECONDS).not_done:
                 self._acknowledge(message, "reading")
@@ -43,7 +43,7 @@ class ComparisonWidget(Comparison, ExplorerWidget):
             "snapshot": self._snapshot,
             "poll": lambda: None,
         }
-        answer = _outcome(actions[action])
+        answer = outcome_of(actions[action])
         self._publish()
         self._reply(message, answer)
 

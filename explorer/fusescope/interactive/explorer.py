@@ -10,10 +10,10 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from fusescope.build import Build
-from fusescope.interactive import changes, downloads, tasks
-from fusescope.interactive.changes import CHANGES, EditsInTheWay
+from fusescope.interactive import changes, downloads, resizing, tasks
+from fusescope.interactive.changes import CHANGES
 from fusescope.interactive.history import Entry, History
-from fusescope.interactive.jobs import Job, message_of
+from fusescope.interactive.jobs import QUICK_SECONDS, EditsInTheWay, Job, Message, outcome_of
 from fusescope.interactive.page import page_html
 from fusescope.program import Program
 from fusescope.verify.progress import Reporter
@@ -24,18 +24,15 @@ from fusescope.views.scope import Scope
 from fusescope_widgets.widget import ExplorerWidget
 
 READERS = 3  # so that a slow compile does not hold up a drawing
-QUICK_SECONDS = 0.03  # a reading that ends within this needs no poll
 STALE = {"error": "The program changed in the meantime. Try again."}
-RESET = "A schedule that you set no longer fits its kernel, and is reset. Undo brings it back."
-FOR_ANY_REVISION = ("undo", "redo", "option", "poll", "drafts", "snapshot")
-
-Message = dict[str, Any]
+FOR_ANY_REVISION = ("undo", "redo", "option", "resize", "poll", "drafts", "snapshot")
 
 
 class Explorer(ExplorerWidget):
     """The compiler explorer. `program` follows what is changed in it."""
 
     def __init__(self, program: Program, scope: Scope) -> None:
+        self._first = program._build
         self._history = History(Entry(program, Catalogue(program._build, scope=scope)))
         self._readers = ThreadPoolExecutor(READERS, "fusescope view")
         # Profiles have threads of their own, and a kernel's never waits for a whole program's.
@@ -77,22 +74,22 @@ class Explorer(ExplorerWidget):
             if profiler := self._profilers.get(details.get("key", "").partition("/")[0]):
                 future = profiler.submit(self._unless_stale, message["revision"], reading)
             else:
-                future = self._readers.submit(_outcome, reading)
+                future = self._readers.submit(outcome_of, reading)
             self._readings[future] = message
             if wait([future], QUICK_SECONDS).not_done:
                 self._acknowledge(message, "reading")
             self._publish()
         else:
-            if action in CHANGES:
+            if action in _CHANGES:
                 self._acknowledge(message, "working")
-            answer = _outcome(functools.partial(_ACTIONS[action], self, **details))
+            answer = outcome_of(functools.partial(_ACTIONS[action], self, **details))
             if action != "drafts":  # sent at every key, and followed by a poll
                 self._publish()
             self._reply(message, answer)
 
     def _unless_stale(self, revision: int, reading: Callable[[], Any]) -> Any:
         """A profile that is still queued when the program changes is no longer wanted."""
-        return _outcome(reading) if revision == self._history.revision else STALE
+        return outcome_of(reading) if revision == self._history.revision else STALE
 
     def _publish(self) -> None:
         """Sends all that has happened since the last message."""
@@ -119,7 +116,7 @@ class Explorer(ExplorerWidget):
 
     def _change(self, action: str, discard: bool = False, **details: Any) -> dict[str, Any]:
         before = self._now.build
-        build, change = CHANGES[action](before, **details)
+        build, change, notice = _CHANGES[action](before, self._first, **details)
         if build is not before:
             if not discard:
                 retyped = details["kernel"] if action in ("edit", "revert") else None
@@ -128,7 +125,7 @@ class Explorer(ExplorerWidget):
         # With no GPU, to check a whole model can take hours.
         if action == "edit" and not diagram.is_model(build.compilation):
             self._start("check")
-        return {"notice": RESET} if change.endswith(changes.RESETS) else {}
+        return {"notice": notice} if notice else {}
 
     def _protect_edits(self, build: Build, rewritten: list[str]) -> None:
         """Refuses, so that the page asks first, if going on to `build` loses the user's text."""
@@ -191,16 +188,11 @@ class Explorer(ExplorerWidget):
         }
 
 
-def _outcome(work: Callable[[], Any]) -> Any:
-    """The page waits for every answer, so a failure is one too."""
-    try:
-        return work() or {}
-    except KeyboardInterrupt:
-        return {"error": "Interrupted."}
-    except Exception as error:
-        return {"error": message_of(error), "edits": isinstance(error, EditsInTheWay)}
-
-
+_CHANGES: dict[str, Callable[..., resizing.Outcome]] = {
+    **{name: functools.partial(resizing.changed, action=name) for name in CHANGES},
+    "resize": resizing.resize,
+    "recompile": resizing.recompile,
+}
 _READINGS: dict[str, Callable[..., Any]] = {
     "view": lambda entry, key: (entry.pair if key[:5] == "pair_" else entry.catalogue).answer(key),
     "pair_page": lambda entry: entry.pair.page_file(),
@@ -208,7 +200,7 @@ _READINGS: dict[str, Callable[..., Any]] = {
     "page": lambda entry: page_html(entry.build, entry.catalogue.scope).encode(errors="replace"),
 }
 _ACTIONS: dict[str, Callable[..., Any]] = {
-    **{name: functools.partial(Explorer._change, action=name) for name in CHANGES},
+    **{name: functools.partial(Explorer._change, action=name) for name in _CHANGES},
     "undo": lambda explorer: explorer._history.undo(),
     "redo": lambda explorer: explorer._history.redo(),
     "pin": lambda explorer, is_set: explorer._history.set_pin(is_set),

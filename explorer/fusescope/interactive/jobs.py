@@ -4,8 +4,12 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from fusescope.errors import FusescopeError
+from fusescope.errors import FusescopeError, OptionError
 from fusescope.verify.progress import Reporter
+
+QUICK_SECONDS = 0.03  # a reading that ends within this needs no poll
+
+Message = dict[str, Any]
 
 _TURN = threading.Lock()
 """Jobs of all explorers take turns, because one would spoil another's timings."""
@@ -15,8 +19,22 @@ class _Cancelled(BaseException):
     """Not an Exception, so that nothing on the way takes it for a failure of the work."""
 
 
+class EditsInTheWay(OptionError):
+    """A change would lose text that the user has written."""
+
+
 def message_of(error: Exception) -> str:
     return str(error) if isinstance(error, FusescopeError) else f"{type(error).__name__}: {error}"
+
+
+def outcome_of(work: Callable[[], Any]) -> Any:
+    """The page waits for every answer, so a failure is one too."""
+    try:
+        return work() or {}
+    except KeyboardInterrupt:
+        return {"error": "Interrupted."}
+    except Exception as error:
+        return {"error": message_of(error), "edits": isinstance(error, EditsInTheWay)}
 
 
 class Job:

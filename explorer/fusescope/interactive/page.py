@@ -69,6 +69,7 @@ def page_html(build: Build, scope: Scope | None = None) -> str:
     firsts = _firsts(build.plan, kernels)
     detailed = [k for each in kernels[:DETAILED_KERNELS] for k in each]
     keys = ["decisions", *(f"kernel/{k}" for k in firsts), *(f"profile/{k}" for k in profiled)]
+    keys += [f"variants/{k}" for k in firsts if program["sizes"]]
     keys += ["drawing"] if program["large"] else []
     keys += [f"{topic}/{k}" for k in detailed if firsts[k] == k for topic in _COMPILED]
     keys += [f"comparison/{each[0]}" for each in kernels[:DETAILED_KERNELS]]
@@ -117,7 +118,7 @@ def _each_kernel_once(
     takes a compile is the first's own, and says whose it is."""
     views = dict(answers)
     for k, first in _firsts(plan, kernels).items():
-        for topic in ("kernel", "profile", *_COMPILED):
+        for topic in ("kernel", "profile", "variants", *_COMPILED):
             key, like = f"{topic}/{k}", f"{topic}/{first}"
             if k != first and like in answers:
                 whose = {"of": [plan.launches[first].name]}

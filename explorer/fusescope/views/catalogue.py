@@ -10,7 +10,7 @@ from fusescope.errors import FusescopeError
 from fusescope.pipeline import Compilation
 from fusescope.plan import Launch
 from fusescope.runtime.faults import Finding
-from fusescope.views import code, diagram, obstacles
+from fusescope.views import code, diagram, obstacles, sizes
 from fusescope.views.comparison import Comparison, unfused
 from fusescope.views.drawing import KERNELS, drawings, whole_drawing
 from fusescope.views.edges import edge_rows
@@ -156,6 +156,7 @@ _TOPICS: dict[str, Callable[..., Any]] = {
     "kernel": lambda self, k: with_reasons(
         code.kernel_view(self._launch(k)), kept_by_name(self.build)
     ),
+    "variants": lambda self, k: sizes.variants_view(self.build, self._launch(k).name),
     "ptx": lambda self, k: self._assembly(k, "ptx"),
     "sass": lambda self, k: self._assembly(k, "sass"),
     "resources": lambda self, k: code.resources(self._launch(k), self.build.plan.target),

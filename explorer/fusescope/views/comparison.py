@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fusescope.build import Build
-from fusescope.pipeline import Compilation, compile_graph
+from fusescope.frontends.dynamic import SizedCapture
+from fusescope.pipeline import Compilation, compile_for_sizes, compile_graph
 from fusescope.plan import Launch
 from fusescope.views.code import kernel_view
 from fusescope.views.wording import kind_of, written_ops
@@ -27,7 +28,10 @@ def unfused(build: Build) -> Compilation:
     graph = build.capture.graph
     cuts = tuple(name for name in build.options.cuts if name in graph.by_name)
     options = replace(build.options, fuse=False, cuts=cuts, schedule={})
-    return compile_graph(replace(graph, name=f"{graph.name}_unfused"), options)
+    name = f"{graph.name}_unfused"
+    if isinstance(capture := build.capture, SizedCapture):
+        return compile_for_sizes(replace(capture.named_graph, name=name), options, capture.sizes)
+    return compile_graph(replace(graph, name=name), options)
 
 
 class Comparison:

@@ -1,11 +1,12 @@
 """Chooses what a drawing of the graph holds: boxes, the frames around them, and arrows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from fusescope.fusion.decisions import Decision
 from fusescope.ir.graph import SOURCES, VIEWS, Graph, Node
+from fusescope.ir.sizes import is_dynamic
 from fusescope.pipeline import Compilation
 from fusescope.plan import Launch
 from fusescope.views import wording
@@ -19,7 +20,7 @@ MOST_KERNELS = 12
 PAGE = 150
 """Layout time grows much faster than a drawing, so one holds at most this many kernels or ops."""
 WIDTH = 34  # of a label, in characters
-WIDE = 44  # and of a closed kernel's
+WIDE = 44  # and of a closed kernel's, or of a shape with names
 SLIGHT = 0.2  # of the bytes of the largest arrow into a kernel
 MOST_NEIGHBOURS = 12  # on each side of a kernel that is open
 
@@ -70,7 +71,7 @@ class Diagram:
 
 
 def drawn(graph: Graph) -> list[Node]:
-    return [node for node in graph.nodes if not node.is_literal]
+    return [node for node in graph.nodes if not node.is_literal and node.op != "size"]
 
 
 def is_large(compilation: Compilation) -> bool:
@@ -92,7 +93,7 @@ def of_graph(graph: Graph, colours: Mapping[str, str], page: int = 0) -> Diagram
     """The ops alone, as before fusion."""
     diagram, places = Diagram(), dict[str, int]()
     for node in drawn(graph)[page * PAGE : (page + 1) * PAGE]:
-        head = places[node.name] = diagram.add(_op_box(graph, node, colours, None))
+        head = places[node.name] = diagram.add(_op_box(graph, node.name, colours, None))
         tails = (places[name] for name in dict.fromkeys(node.inputs) if name in places)
         diagram.arrows += [Arrow(tail, head) for tail in tails]
     return diagram
@@ -100,7 +101,7 @@ def of_graph(graph: Graph, colours: Mapping[str, str], page: int = 0) -> Diagram
 
 def of_kernels(compilation: Compilation, colours: Mapping[str, str]) -> Diagram:
     """Each kernel as a frame around its ops. An op that two kernels compute is drawn in both."""
-    diagram, flows = Diagram(), _Flows(compilation.graph, compilation.decisions)
+    diagram, flows = Diagram(), _Flows(compilation)
     in_memory: dict[str, int] = {}  # the box from which a later kernel reads each value
     for index, launch in enumerate(compilation.plan.launches):
         inside = _add_open(diagram, index, launch, in_memory, flows, colours)
@@ -110,7 +111,7 @@ def of_kernels(compilation: Compilation, colours: Mapping[str, str]) -> Diagram:
 
 def of_layers(compilation: Compilation, layers: Layers, page: int = 0) -> Diagram:
     """Each kernel as one box. Of repeated layers only the first, in a frame with their count."""
-    diagram, flows = Diagram(is_column=True), _Flows(compilation.graph, compilation.decisions)
+    diagram, flows = Diagram(is_column=True), _Flows(compilation)
     shown = set(layers.drawn[page * PAGE : (page + 1) * PAGE])
     stacks = {k: each for each in layers.stacks for k in range(each.first, each.end)}
     in_memory: dict[str, int] = {}
@@ -131,7 +132,7 @@ def of_one_kernel(
 ) -> Diagram:
     """A kernel's ops, between the kernels that it reads from and those that read from it."""
     launches = compilation.plan.launches
-    diagram, flows = Diagram(), _Flows(compilation.graph, compilation.decisions)
+    diagram, flows = Diagram(), _Flows(compilation)
     in_memory: dict[str, int] = {}
     for index in _neighbourhood(compilation, layers, opened):
         launch = launches[index]
@@ -164,7 +165,7 @@ def _neighbourhood(compilation: Compilation, layers: Layers, opened: int) -> lis
 
 def of_everything(compilation: Compilation, colours: Mapping[str, str]) -> list[Diagram]:
     """Every op of every kernel, in parts of about `PAGE` ops that Graphviz lays out quickly."""
-    graph, flows = compilation.graph, _Flows(compilation.graph, compilation.decisions)
+    graph, flows = compilation.graph, _Flows(compilation)
     parts, ops = [Diagram()], 0
     in_memory: dict[str, int] = {}
     writers: dict[str, str] = {}
@@ -194,8 +195,9 @@ def _note_stores(in_memory: dict[str, _Place], launch: Launch, inside: dict[str,
 class _Flows:
     """Finds the decision behind an arrow. Decisions look through views, and arrows do not."""
 
-    def __init__(self, graph: Graph, decisions: Iterable[Decision]) -> None:
-        self.graph = graph
+    def __init__(self, compilation: Compilation) -> None:
+        self.graph, decisions = compilation.graph, compilation.decisions
+        self.named = compilation.named_passes[-1].graph  # for labels
         self._exact = {(each.producer, each.consumer): each for each in decisions}
         self._any = {(each.producer, each.fused): each for each in self._exact.values()}
 
@@ -231,9 +233,9 @@ def _add_open(
             known = each.name in arrays or each.name in inside
             if each.op in SOURCES and not each.is_literal and not known:
                 arrays[each.name] = diagram.add(
-                    replace(_op_box(graph, each, colours, index), framed=False)
+                    replace(_op_box(flows.named, each.name, colours, index), framed=False)
                 )
-        head = inside[node.name] = diagram.add(_op_box(graph, node, colours, index))
+        head = inside[node.name] = diagram.add(_op_box(flows.named, node.name, colours, index))
         for name in (each.name for each in operands):
             if (tail := inside.get(name, arrays.get(name, in_memory.get(name)))) is not None:
                 diagram.arrows.append(flows.arrow(tail, head, name, node, name in inside))
@@ -281,17 +283,19 @@ def _in_stack(box: Box, stack: Stack, layers: Layers) -> tuple[str, Box]:
     return title, replace(box, detail=wording.tail(within, WIDE) or box.detail)
 
 
-def _op_box(graph: Graph, node: Node, colours: Mapping[str, str], kernel: int | None) -> Box:
+def _op_box(graph: Graph, name: str, colours: Mapping[str, str], kernel: int | None) -> Box:
+    node = graph[name]
     role = " output" * (node.name in graph.outputs)
     title = wording.statement(graph, node)
     if len(title) > WIDTH and node.op not in SOURCES:  # the arrows show the operands
         title = f"{title[: title.index('(', len(node.name))]}(…)"
     if len(title) > WIDTH and len(node.name) > WIDTH // 2:  # leaves room for the op
         title = "…" + title[len(node.name) - WIDTH // 2 + 1 :]
+    is_named = is_dynamic(*node.shape)
     shape = "array" if node.op in SOURCES else "view" if node.op in VIEWS else "op"
     return Box(
         title=wording.clipped(title, WIDTH),
-        detail=wording.clipped(wording.short_type(node), WIDTH) + role,
+        detail=wording.clipped(wording.short_type(node), WIDE if is_named else WIDTH) + role,
         colour=colours[node.name],
         node=node.name,
         kernel=kernel,

@@ -30,7 +30,7 @@ def drawings(build: Build, sheets: Sequence[Sheet]) -> list[dict[str, Any]]:
 
     def chosen(stage: int, page: int, opened: int) -> diagram.Diagram:
         if stage != KERNELS:
-            return diagram.of_graph(compilation.passes[stage].graph, palette, page)
+            return diagram.of_graph(compilation.named_passes[stage].graph, palette, page)
         if layers is None:
             return diagram.of_kernels(compilation, palette)
         if opened < 0:

@@ -9,6 +9,7 @@ from fusescope.export import FORMATS
 from fusescope.export.contents import refuse_what_cannot_run
 from fusescope.runtime.compilers.nvrtc import find_nvdisasms
 from fusescope.runtime.compilers.toolchain import find_compiler
+from fusescope.views.sizes import example_of
 
 Reasons = dict[str, str | None]
 
@@ -33,6 +34,10 @@ def to_jobs(build: Build) -> Reasons:
         why := _refusal(find_nvdisasms)
     ):
         reasons["tune"] = f"With no GPU, tuning needs NVIDIA's compiler. {why}"
+    if build.compilation.sizes != example_of(build).compilation.sizes:
+        reasons["tune"] = (
+            "Tuning is for the example's sizes. Go back to them, or compile for these."
+        )
     return reasons
 
 

@@ -1,18 +1,20 @@
 """What the explorer knows of a build before it asks for any code."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 from fusescope.build import Build
 from fusescope.codegen.identifiers import identifier
-from fusescope.ir.graph import MATMULS, Graph
+from fusescope.ir.graph import MATMULS, Graph, Node
+from fusescope.ir.sizes import evaluated, is_dynamic
 from fusescope.plan import Launch
 from fusescope.plan.titles import heaviest_nodes, module_of
 from fusescope.schedule.candidates import candidates
 from fusescope.schedule.matmul import SIDES
 from fusescope.schedule.settings import GPU_VECTORS
 from fusescope.targets import TARGETS, WARP, Target
-from fusescope.views import diagram, repeats, wording
+from fusescope.views import diagram, repeats, sizes, wording
 from fusescope.views.code import language_of
 from fusescope.views.drawing import colours_of
 from fusescope.views.layers import Layers
@@ -28,7 +30,8 @@ def overview(build: Build, scope: Scope | None = None) -> dict[str, Any]:
     homes = {name: k for k, launch in reversed(list(enumerate(launches))) for name in launch.nodes}
     palette = colours_of(build)
     # Every node of every pass, in its last form.
-    nodes = {node.name: (p.graph, node) for p in compilation.passes for node in p.graph.nodes}
+    nodes = {x.name: (p.graph, x) for p in compilation.named_passes for x in p.graph.nodes}
+    variants = sizes.variants_by_kernel(build)
     layers, alike = Layers(compilation), repeats.alike(build.plan)
     distinct = {k: number for number, each in enumerate(alike) for k in each}
     siblings = {k: len(each) for each in repeats.alike(compilation.plan) for k in each}
@@ -39,6 +42,7 @@ def overview(build: Build, scope: Scope | None = None) -> dict[str, Any]:
         | {
             "title": layers.titles[k],
             "module": layers.modules[k],
+            "variant": variants.get(launch.name),
             "distinct": distinct[k],
             "siblings": siblings[k],
             "drawn_as": layers.stand_ins[k] if is_large else k,
@@ -49,7 +53,8 @@ def overview(build: Build, scope: Scope | None = None) -> dict[str, Any]:
     return {
         "name": graph.name,
         "file_stem": identifier(graph.name),
-        "inputs": [f"{name}: {wording.type_of(graph[name])}" for name in graph.inputs],
+        "inputs": sizes.inputs_of(build),
+        "sizes": sizes.sizes_view(build),
         "options": {
             "target": wording.name_of(options.target),
             "precision": options.precision,
@@ -71,7 +76,7 @@ def overview(build: Build, scope: Scope | None = None) -> dict[str, Any]:
             (
                 name,
                 wording.statement(home, node),
-                wording.type_of(node),
+                _type(node, compilation.sizes),
                 palette[name],
                 None,
                 homes.get(name),
@@ -85,6 +90,12 @@ def overview(build: Build, scope: Scope | None = None) -> dict[str, Any]:
         "pages": diagram.pages(len(layers.drawn)),
         "recipe": recipe(build, scope),
     }
+
+
+def _type(node: Node, now: Mapping[str, int]) -> str:
+    """`float32[length, 64] = [128, 64]`"""
+    numbers = f" = {list(evaluated(node.shape, now))}" if is_dynamic(*node.shape) else ""
+    return wording.type_of(node) + numbers
 
 
 def _kernel(build: Build, launch: Launch) -> dict[str, Any]:

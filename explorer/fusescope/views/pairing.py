@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fusescope.build import Build
 from fusescope.plan import Launch
 from fusescope.plan.titles import module_of, title_of
-from fusescope.timing.profiler.tables import _distinct
+from fusescope.views import repeats
 
 LEAST_LIKENESS = 0.25
 LEAST_CONTAINED = 0.5
@@ -47,9 +47,9 @@ Kernels = Sequence[Sequence[Distinct]]
 
 def distinct_kernels(build: Build) -> list[Distinct]:
     graph, plan = build.compilation.graph, build.plan
-    positions = {launch: k for k, launch in enumerate(plan.launches)}
     kernels = []
-    for launches in _distinct(build):
+    for places in repeats.alike(plan):
+        launches = [plan.launches[k] for k in places]
         first, module = launches[0], module_of(graph, launches)
         ops = [graph[name] for name in first.nodes if graph[name].computes and not first.loaded]
         traits: set[Hashable] = {("op", node.op) for node in ops}
@@ -59,7 +59,6 @@ def distinct_kernels(build: Build) -> list[Distinct]:
             (access == "read", math.prod(plan.buffers[name].shape))
             for name, access in first.accesses.items()
         }
-        places = [positions[each] for each in launches]
         kernels.append(Distinct(launches, places, title_of(graph, first), module, traits))
     return kernels
 

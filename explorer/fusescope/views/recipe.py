@@ -20,13 +20,21 @@ from fusescope.runtime.faults import code_of
 from fusescope.targets import TARGETS, Target
 from fusescope.views.expressions import Expressions, Unwritable
 from fusescope.views.scope import Scope
+from fusescope.views.sizes import example_of, written
 
 WIDTH = 88
 
 
 def recipe(build: Build, scope: Scope | None = None) -> str:
     """Where something cannot be written, a comment names the variable to set first."""
-    scope = scope or Scope()
+    example, sizes = example_of(build), build.compilation.sizes
+    call = _call(example, scope or Scope())
+    if sizes == example.compilation.sizes:
+        return call
+    return f"{call}\n# Shown at {written(sizes)}: pass such arrays to check, profile or benchmark."
+
+
+def _call(build: Build, scope: Scope) -> str:
     ways = [functools.partial(_from_source, build)]
     if isinstance(given := getattr(scope.source, "_build", None), Build):
         ways.append(functools.partial(_from_program, build, given))
@@ -70,10 +78,10 @@ def _lines(build: Build, writer: Expressions, parts: list[str]) -> str:
 def _from_source(build: Build, writer: Expressions) -> list[str]:
     """Arrays are written as specs, because names such as `x` are soon used again."""
     if forward := build.forward:
-        parts = ", ".join(_from_source(forward, writer))
-        before = replace(forward.options, backward=False)
+        parts = ", ".join(_from_source(example_of(forward), writer))
+        before = replace(forward.options, backward=False, dynamic=False)
         source = f"{writer.module('fusescope')}.compile({parts}).backward"
-        return [source, *_options(build.options, before, writer)]
+        return [source, *_options(replace(build.options, dynamic=False), before, writer)]
     source = writer.value(fspath(build.given) if isinstance(build.given, PathLike) else build.given)
     is_model = isinstance(build.source, ModelSource)
     arrays = [each for each in _leaves(build.call.args) if hasattr(each, "shape")]
@@ -86,6 +94,8 @@ def _from_source(build: Build, writer: Expressions) -> list[str]:
 
 def _from_program(build: Build, given: Build, writer: Expressions) -> list[str]:
     """From the Program that the user passed. It keeps its edits, so they must still hold."""
+    if given.compilation.sizes != build.compilation.sizes:  # it was traced again
+        raise Unwritable
     if given.edits and (given.options != build.options or given.edits.keys() - build.edits.keys()):
         raise Unwritable
     return [writer.value(writer.scope.source), *_options(build.options, given.options, writer)]

@@ -15,7 +15,7 @@ from fusescope.errors import FusescopeError
 from fusescope.ir.graph import Graph
 from fusescope.plan import Launch
 from fusescope.plan.titles import title_of
-from fusescope.views import diagram, saving, wording
+from fusescope.views import diagram, saving, sizes, wording
 from fusescope.views.code import folds, source_lines
 from fusescope.views.colours import colours
 from fusescope.views.drawing import KERNELS, colours_of, drawings
@@ -79,7 +79,8 @@ def _program(build: Build, picture: str) -> str:
     return (
         f"<div><p><strong>{escape(plan.name)}</strong>: "
         f"{wording.counted(len(plan.launches), 'kernel')} for {target}, "
-        f'{moved} moved (counted)</p><div style="font-size:12px">{saving.html(build)}'
+        f'{moved} moved (counted)</p><div style="font-size:12px">'
+        f"{sizes.html(build)}{saving.html(build)}"
         f'<div style="float:left;max-width:450px;margin-right:16px;{_PANE}">{picture}</div>'
         f'<div style="min-width:400px;{_PANE}">{"".join(kernels)}</div>'
         '<div style="clear:both;height:8px"></div></div></div>'

@@ -1,7 +1,7 @@
 """Every view of two builds side by side, by a key such as "pair_code/0/3"."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ from fusescope.build import Build
 from fusescope.errors import FusescopeError
 from fusescope.timing.profiler.launches import LaunchProfile
 from fusescope.verify.agreement import Agreement, without_running
-from fusescope.views import code, figures, wording
+from fusescope.views import code, figures, sizes, wording
 from fusescope.views.alignment import alignment
 from fusescope.views.figures import Figure, Work
 from fusescope.views.pairing import Distinct, Pair, Share, distinct_kernels, pairs_of
@@ -75,7 +75,8 @@ class Side:
     @property
     def settings(self) -> dict[str, str]:
         """All that may tell two programs apart besides their ops."""
-        build, options, graph = self.build, self.build.options, self.build.capture.graph
+        build, options = self.build, self.build.options
+        graph = build.compilation.named_passes[0].graph
         types = [wording.short_type(graph[name]) for name in graph.inputs]
         schedules = [
             f"{kernel} {name}={value}"
@@ -85,20 +86,16 @@ class Side:
         return {
             "name": graph.name * (graph.name != self.label),
             "framework": build.source.framework,
-            "inputs": _some(types),
+            "inputs": wording.some(types, MOST_NAMED),
+            "sizes": sizes.written(build.compilation.sizes),
             "precision": options.precision,
             "fuse": "fused" if options.fuse else "unfused",
             "matmul": f"matmul={options.matmul}" * (options.matmul is not None),
             "dtype": f"dtype={options.dtype}" * (options.dtype is not None),
-            "cuts": f"cut at {_some(options.cuts)}" * bool(options.cuts),
-            "schedule": _some(schedules),
-            "edits": f"{_some(list(build.edits))} edited" * bool(build.edits),
+            "cuts": f"cut at {wording.some(options.cuts, MOST_NAMED)}" * bool(options.cuts),
+            "schedule": wording.some(schedules, MOST_NAMED),
+            "edits": f"{wording.some([*build.edits], MOST_NAMED)} edited" * bool(build.edits),
         }
-
-
-def _some(texts: Sequence[str]) -> str:
-    more = len(texts) - MOST_NAMED
-    return ", ".join(texts[:MOST_NAMED]) + f" and {more:,} more" * (more > 0)
 
 
 class Versus:

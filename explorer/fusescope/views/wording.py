@@ -12,16 +12,17 @@ from fusescope.targets import Target
 def statement(graph: Graph, node: Node) -> str:
     """`y = mul(x, 0.5)`: a literal is written into the op that uses it."""
     if node.op in SOURCES:
-        return node.name
-    operands = (
-        _literal(operand) if operand.is_literal else operand.name
-        for operand in graph.operands(node)
-    )
+        return f"{node.name} = {_operand(node)}" if node.op == "size" else node.name
+    operands = (_operand(operand) for operand in graph.operands(node))
     op = node.attrs["kernel"].op if node.op == "call" else node.op
     return f"{node.name} = {op}({', '.join(operands)})"
 
 
-def _literal(node: Node) -> str:
+def _operand(node: Node) -> str:
+    if node.op == "size":
+        return str(node.attrs["formula"])
+    if not node.is_literal:
+        return node.name
     value = node.attrs["value"].flat[0]
     return str(value) if len(str(value)) < 8 or node.dtype.kind in "iu" else f"{float(value):.4g}"
 

@@ -3,6 +3,7 @@
 import { button, fill, h, region } from "./dom.js";
 import { kernelBar, noticeBar, titleBar, totals } from "./header.js";
 import { Session } from "./session.js";
+import { sizesBar } from "./sizes.js";
 import { statusBar, waitingNotice } from "./status.js";
 import { CompareTab } from "./tabs/compare.js";
 import { EditTab } from "./tabs/edit.js";
@@ -11,12 +12,14 @@ import { ExportTab } from "./tabs/export.js";
 import { FusionTab } from "./tabs/fusion.js";
 import { MeasureTab } from "./tabs/measure.js";
 import { OverviewTab } from "./tabs/overview.js";
+import { SizesTab } from "./tabs/sizes.js";
 
 const TABS = {
   Overview: OverviewTab,
   Explore: ExploreTab,
   Compare: CompareTab,
   Fusion: FusionTab,
+  Sizes: SizesTab,
   Edit: EditTab,
   Measure: MeasureTab,
   Export: ExportTab,
@@ -35,7 +38,11 @@ export class Explorer {
 
   get names() {
     const { connection, program } = this.session;
-    const has = { Overview: program.model, Edit: connection.live || connection.stopped };
+    const has = {
+      Overview: program.model,
+      Sizes: program.sizes,
+      Edit: connection.live || connection.stopped,
+    };
     return Object.keys(TABS).filter((name) => !(name in has) || has[name]);
   }
 
@@ -48,12 +55,12 @@ export class Explorer {
       role: "tablist",
       onkeydown: (event) => this.#walkTabs(event),
     });
-    const bars = [titleBar, totals, kernelBar, noticeBar, statusBar, waitingNotice];
+    const bars = [titleBar, sizesBar, totals, kernelBar, noticeBar, statusBar, waitingNotice];
     this.bars = bars.map((bar) => bar(session));
-    const [title, figures, ...lower] = this.bars;
+    const [title, sizes, figures, ...lower] = this.bars;
     this.body = h(".fs-body", { role: "tabpanel" });
     const navigation = h(".fs-bar.fs-navigation", {}, this.tabList, figures);
-    fill(this.element, title, navigation, lower, this.body);
+    fill(this.element, title, sizes, navigation, lower, this.body);
   }
 
   reload() {

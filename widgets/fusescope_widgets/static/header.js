@@ -152,9 +152,11 @@ function setting(session, name) {
     ...launch.choices[name],
   ];
   const label = name.replaceAll("_", " ");
+  const isFixed = ["general", "wide"].includes(launch.variant?.name);
+  const title = isFixed ? "A schedule sets only the first variant" : null;
   return labelled(
     label,
-    select(label, choices, launch.schedule[name], change, { disabled: !live }),
+    select(label, choices, launch.schedule[name], change, { disabled: !live || isFixed, title }),
   );
 }
 

@@ -13,6 +13,8 @@ function noticeOf({ error, notice, edits, stopped }, retry) {
   return text && !stopped ? { text, retry: edits && retry } : null;
 }
 
+const sizesOf = ({ sizes }) => String(sizes?.named.map((each) => each.value));
+
 export class Session {
   tab;
   kernel = 0;
@@ -23,6 +25,8 @@ export class Session {
   panes = new Set(["source", "graph", "cuda"]);
   notice = null;
   waiting = 0; // changes that Python has not answered yet
+  isResized = false; // whether the last change was to other sizes
+  #vanished = null; // the selected launch while it has no work, and the kernel shown instead
   #asked = new Set();
   #continued = new WeakSet();
 
@@ -37,7 +41,9 @@ export class Session {
 
   // Takes in a new program, and stays on the kernel that is most like the one shown.
   load() {
-    const ops = [...(this.nodes?.values() ?? [])].filter((node) => node.kernel === this.kernel);
+    const shown = [...(this.nodes?.values() ?? [])].filter((node) => node.kernel === this.kernel);
+    const ops = this.#vanished?.shown === this.kernel ? this.#vanished.ops : shown;
+    const before = this.program;
     this.state = this.connection.state();
     this.views = new Map(Object.entries(this.state.views));
     this.program = this.views.get("overview");
@@ -47,7 +53,10 @@ export class Session {
         { name, title, type, colour, row, kernel },
       ]),
     );
-    this.kernel = ops.map((op) => this.nodes.get(op.name)?.kernel).find((k) => k != null) ?? 0;
+    const home = ops.map((op) => this.nodes.get(op.name)?.kernel).find((k) => k != null);
+    this.kernel = home ?? 0;
+    this.isResized = Boolean(before) && sizesOf(before) !== sizesOf(this.program);
+    this.#vanished = home == null && this.isResized ? { ops, shown: this.kernel } : null;
     this.step = this.notice = this.wanted = null;
     if (this.tab === "Overview" && !this.program.model) this.tab = "Explore";
     if (this.state.check_at_once && !this.jobs.check) this.start("check");

@@ -9,6 +9,7 @@ import { copyButton, h, placeholder, region } from "../dom.js";
 import {
   focusOnItem,
   focusOnLines,
+  focusOnNodes,
   focusOnRow,
   focusOnStep,
   stepOfNode,
@@ -19,6 +20,7 @@ import { GraphPane } from "../graph.js";
 import { HeatColumn } from "../heat.js";
 import { GraphNavigator } from "../navigator.js";
 import { RequestDrawer } from "../request.js";
+import { variantLink } from "../sizes.js";
 import { Stepper } from "../stepper.js";
 import { StepList } from "../steps.js";
 
@@ -105,7 +107,7 @@ export class ExploreTab {
       this.leave();
       return this.steps.refresh();
     }
-    if (this.#shown.program !== program) this.#forget();
+    if (this.#shown.program !== program) this.#carryOver();
     else if (this.#shown.kernel !== kernel) this.navigator.opened = true;
     if (this.#pinned?.kernel !== kernel) this.#pinned = null;
     this.#shown = { program, kernel };
@@ -144,6 +146,16 @@ export class ExploreTab {
 
   #forget() {
     this.#pinned = this.#pointed = null;
+  }
+
+  // At other sizes the ops stay selected, though their lines may be another variant's.
+  #carryOver() {
+    const { session } = this;
+    const { nodes = [], decision, result } = this.#pinned ?? {};
+    this.#forget();
+    const remain = nodes.length > 0 && nodes.every((name) => session.nodes.has(name));
+    if (session.isResized && remain && !decision)
+      this.#pinned = { ...focusOnNodes(session, nodes, session.kernel), result };
   }
 
   #pinnedStep() {
@@ -198,6 +210,7 @@ export class ExploreTab {
       this[name].header.show([launch, view], () => [
         h("h3", {}, title),
         h("span.fs-note", {}, note),
+        name === "cuda" && variantLink(session, launch),
         view?.source && copyButton(`Copy the ${title}`, () => view.source),
       ]);
       this[name].show(view ?? launch, () =>
