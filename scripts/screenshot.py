@@ -30,6 +30,11 @@ def transposed(x):
     return out
 
 fs.explore(transposed, fs.spec((4096, 4096)), target="h100")"""
+SIZES = """def rms_norm(x, weight):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * weight
+
+dynamic = {"x": {0: "rows", 1: "width"}, "weight": {0: "width"}}
+fs.explore(rms_norm, fs.spec((4096, 1024)), fs.spec(1024), dynamic=dynamic, target="h100")"""
 MODEL = """from fusescope.examples.language_model import Architecture, on_meta
 
 model, ids = on_meta(Architecture(), tokens=1024)
@@ -64,6 +69,16 @@ def main() -> None:
         expect(root.locator(".fs-advice")).to_be_visible()
         root.locator("[data-pane=cuda] .fs-line", has_text="out[").click()
         root.screenshot(path=IMAGES / "profile.png")
+
+        root = notebook.run(SIZES)
+        expect(root.locator(".fs-estimate")).to_contain_text("≈")
+        root.get_by_label("width", exact=True).fill("1537")
+        page.keyboard.press("Enter")
+        root.get_by_role("button", name="general variant").click()
+        expect(root.locator(".fs-estimate")).to_contain_text("→")
+        expect(root.locator(".fs-resources")).to_contain_text("registers")
+        root.evaluate("root => (root.style.height = '530px')")
+        root.screenshot(path=IMAGES / "sizes.png")
 
         root = notebook.run(MODEL)
         expect(root.locator(".fs-legend")).to_contain_text("Bound by")
