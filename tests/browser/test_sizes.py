@@ -31,8 +31,15 @@ def test_other_sizes_are_tried_refused_undone_and_saved(explore, offline, tmp_pa
 
     enter(root, "batch", "-5")
     expect(root.get_by_role("alert")).to_contain_text("'-5' is not one")
+    expect(batch).to_have_attribute("aria-invalid", "true")
+    batch.press("Escape")
     expect(batch).to_have_value("5")
-    length = enter(root, "length", "0")
+    enter(root, "batch", "0")
+    expect(root.get_by_role("alert")).to_contain_text("max over an empty axis")
+    enter(root, "length", "0")  # the refused batch goes with it
+    expect(root.get_by_role("alert")).to_contain_text("batch=0, length=0 is refused")
+    enter(root, "batch", "5")
+    length = root.get_by_label("length", exact=True)
     expect(root.get_by_role("alert")).to_contain_text("the guard length >= 2 fails")
     expect(caption(root)).to_contain_text("No kernels")
     press(root, "Undo")

@@ -137,6 +137,13 @@ def test_a_bad_size_is_refused_and_changes_nothing(unchanged, program, sizes, re
     assert unchanged.widget.program is program and unchanged.widget._state["undo"] is None
 
 
+def test_sizes_that_are_tied_together_change_together():
+    examples, dynamic = (fs.spec(16), fs.spec(4)), {"x": {0: "n"}, "y": {0: "m"}}
+    page = Page(fs.compile(lambda x, y: x.reshape(-1, 4).max(1) + y, *examples, dynamic=dynamic))
+    assert "n=32 is refused" in resize(page, n=32)["error"]
+    assert resize(page, n=32, m=8) == {} and overview(page)["bytes"] == (32 + 8 + 8) * 4
+
+
 def test_launches_vanish_at_zero():
     x = fs.spec((8, 16))
     page = Page(fs.compile(lambda x: x + 1, x, dynamic={"x": {0: "rows"}}, target="h100"))

@@ -68,7 +68,7 @@ def sizes_view(build: Build) -> dict[str, Any] | None:
             for name, size in capture.sizes.items()
         ],
         "is_example": capture.sizes == example.compilation.sizes,
-        "drawn": wording.some(_without_data(build)),
+        "drawn": wording.some(_without_data(build), 2),
         "guards": [_condition(guard, capture.sizes) for guard in guards_of(build)],
         "left_out": len(_variants(build)) - len(build.plan.launches),
     }

@@ -5,51 +5,74 @@ import { counted, launched } from "./format.js";
 
 const NARROWEST_FIELD = 5; // characters
 
-// The fields last through every change, so that the answer to one never disturbs typing in the next.
-function sizeField(session, name) {
-  let asked = 0;
-  const current = () => session.program.sizes.named.find((each) => each.name === name).value;
-  const show = (text) => {
-    input.value = input.defaultValue = text;
-    fit();
-  };
-  const fit = () => input.style.setProperty("--digits", Math.max(NARROWEST_FIELD, input.value.length));
-  const submit = async () => {
-    if (input.value === input.defaultValue) return;
-    input.defaultValue = input.value;
-    asked++;
-    await session.ask("resize", { sizes: { [name]: input.value } });
-    asked--;
-    field.refresh();
-  };
-  const input = h("input", {
-    type: "text",
-    inputmode: "numeric",
-    autocomplete: "off",
-    "aria-label": name,
-    disabled: !session.live,
-    oninput: fit,
-    onblur: submit,
-    onkeydown: ({ key }) => (key === "Enter" ? submit() : key === "Escape" && show(current())),
-  });
-  const field = labelled(name, input);
-  field.refresh = () => {
-    const isBeingTyped = input.value !== input.defaultValue;
-    if (!asked && !isBeingTyped && input.value !== String(current())) show(current());
-  };
-  return field;
+// The fields last through every change, so that the answer to one never disturbs typing in the
+// next. A refused value stays and is sent again with the others, since sizes may be tied together.
+class SizeFields {
+  element = region(".fs-parts");
+  #asked = 0;
+  #refusedAt = null; // the state in which the values were last refused
+
+  constructor(session) {
+    this.session = session;
+  }
+
+  get #inputs() {
+    return [...this.element.querySelectorAll("input")];
+  }
+
+  refresh() {
+    const { named } = this.session.program.sizes;
+    const names = named.map((each) => each.name);
+    this.element.show(names, () => names.map((name) => labelled(name, this.#input(name))));
+    this.#inputs.forEach((input, k) => {
+      const isSettled = !this.#asked && input.value === input.defaultValue;
+      const now = String(named[k].value);
+      if (isSettled && this.#refusedAt !== this.session.state && input.value !== now)
+        input.value = input.defaultValue = now;
+      input.setAttribute("aria-invalid", isSettled && input.value !== now);
+      input.style.setProperty("--digits", Math.max(NARROWEST_FIELD, input.value.length));
+    });
+  }
+
+  #input(name) {
+    const keys = { Enter: () => this.#submit(), Escape: () => this.#restore() };
+    return h("input", {
+      type: "text",
+      inputmode: "numeric",
+      autocomplete: "off",
+      name,
+      disabled: !this.session.live,
+      oninput: () => this.refresh(),
+      onblur: ({ target }) => target.value !== target.defaultValue && this.#submit(),
+      onkeydown: ({ key }) => keys[key]?.(),
+    });
+  }
+
+  async #submit() {
+    const typed = this.#inputs.map((input) => [input.name, (input.defaultValue = input.value)]);
+    this.#asked++;
+    const { error } = await this.session.ask("resize", { sizes: Object.fromEntries(typed) });
+    this.#asked--;
+    this.#refusedAt = error ? this.session.state : null;
+    this.refresh();
+  }
+
+  #restore() {
+    for (const input of this.#inputs) input.defaultValue = input.value;
+    this.#refusedAt = null;
+    this.session.set({ notice: null });
+  }
 }
 
 export function sizesBar(session) {
-  const [fields, notes] = [region(".fs-parts"), region(".fs-parts")];
-  const element = h(".fs-bar.fs-sizes", { role: "group", "aria-label": "Sizes" }, fields, notes);
+  const [fields, notes] = [new SizeFields(session), region(".fs-parts")];
+  const parts = [fields.element, notes];
+  const element = h(".fs-bar.fs-sizes", { role: "group", "aria-label": "Sizes" }, parts);
   element.refresh = () => {
     const { sizes } = session.program;
     element.hidden = !sizes;
     if (!sizes) return;
-    const names = sizes.named.map((each) => each.name);
-    fields.show(names, () => names.map((name) => sizeField(session, name)));
-    for (const field of fields.children) field.refresh();
+    fields.refresh();
     notes.show([sizes], () => sizeNotes(session));
   };
   return element;

@@ -13,15 +13,22 @@ const conditionItem = ({ text, place, holds }) =>
   h(
     "li",
     {},
-    h(holds ? "span.fs-better" : "span.fs-worse", { role: "img", "aria-label": holds ? "holds" : "fails" }, holds ? "✓" : "✗"),
+    holds
+      ? h("span.fs-better", { role: "img", "aria-label": "holds" }, "✓")
+      : h("span.fs-worse", { role: "img", "aria-label": "fails" }, "✗"),
     h("span", {}, h("code", {}, text), h("span.fs-note", {}, withCode(place))),
   );
 
-const variantCard = ({ name, purpose, conditions, grid, is_taken: isTaken }, count) =>
+const variantCard = ({ name, purpose, conditions, grid, is_taken: isTaken }, _, all) =>
   h(
     ".fs-variant",
     { "aria-current": String(isTaken) },
-    h(".fs-heading", {}, h("h4", {}, `The ${name} variant`), isTaken && count > 1 && h("b", {}, "taken at these sizes")),
+    h(
+      ".fs-heading",
+      {},
+      h("h4", {}, `The ${name} variant`),
+      isTaken && all.length > 1 && h("b", {}, "taken at these sizes"),
+    ),
     h("p", {}, purpose),
     h("ul.fs-conditions", {}, conditions.map(conditionItem)),
     grid && h("p.fs-fact", {}, "grid ", h("code", {}, grid)),
@@ -69,7 +76,7 @@ export class SizesTab {
           `Variants of ${launch.name}`,
           "a call takes the first whose conditions hold",
           variants?.rows
-            ? h(".fs-variants", {}, variants.rows.map((row) => variantCard(row, variants.rows.length)))
+            ? h(".fs-variants", {}, variants.rows.map(variantCard))
             : placeholder(variants, "Loading…"),
         ),
     ]);
