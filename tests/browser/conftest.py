@@ -1,6 +1,7 @@
 import pytest
 
 from browser.lab import PREAMBLE, Notebook, chromium, server, watch_for_errors
+from views.programs import compiled
 
 
 @pytest.fixture(scope="package")
@@ -37,6 +38,12 @@ def lab(browser, open_notebook):
         permissions=["clipboard-read", "clipboard-write"],
     ) as page:
         yield open_notebook(page, "explorer")
+
+
+@pytest.fixture(scope="package")
+def softmax_page(tmp_path_factory):
+    """For all the tests that only read the explorer."""
+    return compiled().to_html(tmp_path_factory.mktemp("softmax") / "page.html")
 
 
 @pytest.fixture

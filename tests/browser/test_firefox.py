@@ -12,7 +12,6 @@ from marionette_driver.keys import Keys
 from marionette_driver.marionette import Marionette
 
 from browser.lab import PATIENCE_SECONDS, PREAMBLE, READY, write_notebook
-from views.programs import compiled
 
 TABS = {"Compare": "removed", "Measure": "≈", "Fusion": "fs.compile("}
 REDRAWN = (errors.NoSuchElementException, errors.StaleElementException)
@@ -82,8 +81,8 @@ def firefox(tmp_path_factory):
         gc.collect()
 
 
-def test_the_offline_page_links_and_shows_its_tabs(firefox, tmp_path):
-    firefox.open(compiled().to_html(tmp_path / "page.html").as_uri())
+def test_the_offline_page_links_and_shows_its_tabs(firefox, softmax_page):
+    firefox.open(softmax_page.as_uri())
     firefox.look_around()
     assert not firefox.evaluate("window.failure")
 

@@ -23,6 +23,7 @@ def models(tmp_path_factory):
         patch.setattr("fusescope.interactive.page.DETAILED_KERNELS", 0)
         patch.setattr("fusescope.interactive.page.OPENED_KERNELS", 0)
         patch.setattr("fusescope.interactive.page.PROFILED_KERNELS", 0)
+        patch.setattr("fusescope.interactive.page.PARTS_OF_A_PASS", 0)
         return {
             name: fs.compile(model.eval(), x, target="h100").to_html(folder / f"{name}.html")
             for name, model in {"encoder": encoder(), "written": Stack()}.items()
@@ -87,8 +88,8 @@ def test_a_helpers_call_and_a_repeated_expression_light_their_op(offline):
     expect(lit(root, "source")).to_contain_text(["return np.tanh", "a = squash(x)", "again ="])
 
 
-def test_the_arrow_keys_go_on_from_the_selection(offline):
-    root = offline(compiled())
+def test_the_arrow_keys_go_on_from_the_selection(offline, softmax_page):
+    root = offline(softmax_page)
     keyboard = root.page.keyboard
     box(root, "sub").click()
     keyboard.press("ArrowDown")
@@ -111,14 +112,14 @@ def test_the_arrow_keys_go_on_from_the_selection(offline):
     expect(caption(root)).to_contain_text("e→sum_e")
 
 
-def test_a_new_page_takes_keys_before_any_click(offline):
-    root = offline(compiled())
+def test_a_new_page_takes_keys_before_any_click(offline, softmax_page):
+    root = offline(softmax_page)
     root.page.keyboard.press("ArrowRight")
     expect(root.locator(".fs-count")).to_contain_text("1 of")
 
 
-def test_slash_searches_with_the_graph_put_away(offline):
-    root = offline(compiled())
+def test_slash_searches_with_the_graph_put_away(offline, softmax_page):
+    root = offline(softmax_page)
     press(root, "Graph")
     root.page.keyboard.press("/")
     root.page.keyboard.type("sum_e")

@@ -7,7 +7,7 @@ import pytest
 from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 
-from browser.lab import KERNEL
+from browser.lab import KERNEL, PREAMBLE
 from browser.parts import choose, clipboard, editor, line, open_tab, press, retype, totals
 
 SLOW_CELL = """
@@ -20,11 +20,11 @@ fs.explore(compiled())"""
 NOTEBOOK = "jupyterapp.shell.currentWidget"
 
 
-@pytest.fixture
-def own(browser, open_notebook, request):
-    """A notebook whose kernel the test may stop."""
+@pytest.fixture(scope="module")
+def own(browser, open_notebook):
+    """A notebook whose kernel a test may restart, and the last test may stop."""
     with browser.new_page(viewport={"width": 1080, "height": 1000}) as page:
-        yield open_notebook(page, request.node.name[5:25])
+        yield open_notebook(page, "life_cycle")
 
 
 def expect_last_state(page):
@@ -40,9 +40,36 @@ def expect_last_state(page):
     assert not re.search("model not found|Loading widget|Slow work:|<svg", text)
 
 
+def test_a_restart_during_a_timing_leaves_one_notice_and_readable_panes(own):
+    notebook, errors = own
+    root = notebook.run("fs.explore(compiled())")
+    expect(totals(root)).to_contain_text("Check passed")
+    notebook.evaluate("fs.interactive.jobs._TURN.acquire()")
+    press(root, "Time it")
+    expect(totals(root)).to_contain_text("Timing…")
+    notebook.page.evaluate(f"{KERNEL}.restart()")
+
+    expect(root.locator(".fs-notice:visible")).to_have_text([re.compile("Run the cell again")])
+    expect(root).not_to_contain_text("Timing…")
+    expect(root.get_by_role("button", name="Cancel")).to_have_count(0)
+    expect(root.get_by_label("Target")).to_be_disabled()
+    open_tab(root, "Export")
+    expect(root.get_by_role("button", name=".zip")).to_have_count(0)
+    expect(root.locator(".fs-recipe")).to_contain_text("fs.compile(")
+    expect(editor(root)).not_to_be_editable()
+    expect(root.get_by_role("button", name="Compile and check")).to_be_disabled()
+    open_tab(root, "Explore")
+    expect(line(root, "cuda", "expf(sub)")).to_be_attached()
+    press(root, "PTX")
+    expect(root).to_contain_text("stopped before this was loaded")
+    expect(root.locator(".fs-notice:visible")).to_have_count(1)
+    assert not errors
+
+
 def test_work_outlives_a_move_a_reload_and_the_kernel(own, browser):
     notebook, errors = own
-    page, root = notebook.page, notebook.run(SLOW_CELL)
+    notebook.wait_for_kernel()
+    page, root = notebook.page, notebook.run(PREAMBLE + SLOW_CELL)
     open_tab(root, "Fusion")
     expect(page.locator(".fs-snapshot")).to_be_hidden()
     press(root, "Cut e → div")
@@ -87,32 +114,6 @@ def test_work_outlives_a_move_a_reload_and_the_kernel(own, browser):
             document.querySelectorAll("[style]").forEach(each => each.removeAttribute("style"));
         }""")
         expect_last_state(exported)
-
-
-def test_a_restart_during_a_timing_leaves_one_notice_and_readable_panes(own):
-    notebook, errors = own
-    root = notebook.run("fs.explore(compiled())")
-    expect(totals(root)).to_contain_text("Check passed")
-    notebook.evaluate("fs.interactive.jobs._TURN.acquire()")
-    press(root, "Time it")
-    expect(totals(root)).to_contain_text("Timing…")
-    notebook.page.evaluate(f"{KERNEL}.restart()")
-
-    expect(root.locator(".fs-notice:visible")).to_have_text([re.compile("Run the cell again")])
-    expect(root).not_to_contain_text("Timing…")
-    expect(root.get_by_role("button", name="Cancel")).to_have_count(0)
-    expect(root.get_by_label("Target")).to_be_disabled()
-    open_tab(root, "Export")
-    expect(root.get_by_role("button", name=".zip")).to_have_count(0)
-    expect(root.locator(".fs-recipe")).to_contain_text("fs.compile(")
-    expect(editor(root)).not_to_be_editable()
-    expect(root.get_by_role("button", name="Compile and check")).to_be_disabled()
-    open_tab(root, "Explore")
-    expect(line(root, "cuda", "expf(sub)")).to_be_attached()
-    press(root, "PTX")
-    expect(root).to_contain_text("stopped before this was loaded")
-    expect(root.locator(".fs-notice:visible")).to_have_count(1)
-    assert not errors
 
 
 def test_it_says_that_it_waits_for_another_cell_and_then_goes_on(explore, notebook):

@@ -6,6 +6,8 @@ from playwright.sync_api import expect
 
 from browser.parts import box, caption, choose, is_in_view, line, lit, open_tab, pane, press, totals
 
+pytest_plugins = ["browser.offline"]
+
 
 def test_the_first_view_fills_in_registers_and_a_check_unasked(explore, notebook):
     root = explore()
@@ -42,8 +44,8 @@ def test_pointing_in_any_pane_lights_the_others_without_a_message(explore, noteb
     assert notebook.evaluate("heard") == "[]"
 
 
-def test_a_click_keeps_the_light_and_scrolls_the_other_panes(explore):
-    root = explore()
+def test_a_click_keeps_the_light_and_scrolls_the_other_panes(offline, softmax_page):
+    root = offline(softmax_page)
     press(root, "SASS")
     store = line(root, "sass", "STG")
     store.wait_for()
@@ -54,8 +56,8 @@ def test_a_click_keeps_the_light_and_scrolls_the_other_panes(explore):
     assert any(map(is_in_view, lit(root, "sass").all()))
 
 
-def test_an_op_has_one_colour_and_its_name_beside_its_lines(explore):
-    root = explore()
+def test_an_op_has_one_colour_and_its_name_beside_its_lines(offline, softmax_page):
+    root = offline(softmax_page)
     press(root, "PTX")
     colour = box(root, "e").locator("rect").get_attribute("stroke")
     for each in (line(root, "cuda", "expf("), line(root, "ptx", "ex2.")):
@@ -63,8 +65,8 @@ def test_an_op_has_one_colour_and_its_name_beside_its_lines(explore):
     expect(line(root, "cuda", "expf(").locator(".fs-tag")).to_have_text("e")
 
 
-def test_helpers_fold_and_panes_can_be_put_away(explore):
-    root = explore()
+def test_helpers_fold_and_panes_can_be_put_away(offline, softmax_page):
+    root = offline(softmax_page)
     helper = line(root, "cuda", "__shfl_xor_sync")
     expect(helper).to_be_hidden()
     pane(root, "cuda").locator("summary").click()
@@ -102,8 +104,8 @@ def test_keys_step_through_one_kernel_and_on_to_the_next(explore, notebook):
     expect(caption(root)).to_contain_text("Store e")
 
 
-def test_playing_pausing_and_scrubbing(explore):
-    root = explore()
+def test_playing_pausing_and_scrubbing(offline, softmax_page):
+    root = offline(softmax_page)
     count, slider = root.locator(".fs-count"), root.get_by_role("slider")
     press(root, "Play")
     expect(count).not_to_have_text(re.compile(r"^(1 of|\d+ steps)"))
@@ -137,8 +139,8 @@ def test_the_graph_is_shown_as_imported_and_after_each_pass(explore):
     expect(root.locator("[data-frame]")).to_have_count(0)
 
 
-def test_unfused_code_has_the_removed_loads_and_stores_marked(explore):
-    root = explore()
+def test_unfused_code_has_the_removed_loads_and_stores_marked(offline, softmax_page):
+    root = offline(softmax_page)
     open_tab(root, "Compare")
     expect(root).to_contain_text("Fusion removed 6 loads and 4 stores")
     expect(pane(root, "unfused").locator("h4")).to_have_count(5)

@@ -154,7 +154,7 @@ export class ExploreTab {
     const { nodes = [], decision, result } = this.#pinned ?? {};
     this.#forget();
     const remain = nodes.length > 0 && nodes.every((name) => session.nodes.has(name));
-    if (session.isResized && remain && !decision)
+    if (session.isResized && session.launch && remain && !decision)
       this.#pinned = { ...focusOnNodes(session, nodes, session.kernel), result };
   }
 
