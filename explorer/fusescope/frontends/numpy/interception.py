@@ -9,11 +9,11 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
-from fusescope.frontends.numpy import known, libraries, python_functions
+from fusescope.frontends.numpy import known, libraries
 from fusescope.frontends.numpy.known import intercepting_trace
 from fusescope.frontends.numpy.substitutes import (
     Reach,
@@ -26,6 +26,7 @@ from fusescope.frontends.tracing import holders
 from fusescope.frontends.tracing.aliases import View
 from fusescope.frontends.tracing.bytecode import attribute_loads
 from fusescope.frontends.tracing.holders import Holder, Substitute, original_of
+from fusescope.frontends.tracing.python_functions import taking_sizes
 from fusescope.frontends.tracing.surroundings import LONGEST_OPENED, Surroundings
 
 _MODULES = ("numpy", "numpy.linalg", "scipy.special", "math")
@@ -80,13 +81,10 @@ class _Placed:
         self._lock = threading.RLock()
         self._runs = 0
         self._holders: list[Holder] = []
-        self._scopes: list[dict[str, Any]] = []  # that were given a `len`
         self._substitutes: dict[int, Any] = {}  # one for each original, by its id
 
     @contextmanager
-    def during(
-        self, surroundings: Surroundings, change: Callable[[Any], Any], has_sizes: bool
-    ) -> Iterator[None]:
+    def during(self, surroundings: Surroundings, change: Callable[[Any], Any]) -> Iterator[None]:
         def once(value: Any) -> Any:
             if id(value) not in self._substitutes and (made := change(value)) is not value:
                 self._substitutes[id(value)] = made
@@ -99,11 +97,6 @@ class _Placed:
                 for holder in _holders(surroundings):
                     if _replace(holder, once):
                         self._holders.append(holder)
-                for scope in (
-                    python_functions.scopes_that_call_len(surroundings) if has_sizes else ()
-                ):
-                    scope["len"] = python_functions.LEN
-                    self._scopes.append(scope)
             yield
         finally:
             with self._lock:
@@ -113,9 +106,6 @@ class _Placed:
                     while self._holders:
                         _replace(self._holders.pop(), self._taken_back)
                     self._substitutes.clear()
-                    while self._scopes:
-                        if (scope := self._scopes.pop()).get("len") is python_functions.LEN:
-                            del scope["len"]
 
     def _taken_back(self, value: Any) -> Any:
         original = original_of(value)
@@ -152,7 +142,8 @@ class InterceptingTrace(Trace):
         change = functools.partial(
             substituted, reach=self._reach, all_functions=self.substitutes_all_functions
         )
-        with _PLACED.during(self.surroundings, change, self.has_sizes):
+        for_sizes = taking_sizes(self.surroundings) if self.has_sizes else nullcontext()
+        with for_sizes, _PLACED.during(self.surroundings, change):
             named = {name: change(value) for name, value in kwargs.items()}
             return change(function)(*map(change, args), **named)
 

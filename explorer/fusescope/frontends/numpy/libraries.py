@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FrameType
 from typing import NamedTuple
 
 from fusescope.frontends.numpy.known import is_traced
@@ -42,13 +42,6 @@ def is_third_party(frame: FrameType) -> bool:
 def is_written_by_user(frame: FrameType) -> bool:
     is_example = _module(frame).startswith("fusescope.examples")
     return is_example or (frames.is_users(frame) and not is_installed(frame.f_code))
-
-
-def is_users_function(function: FunctionType) -> bool:
-    module = str(function.__globals__.get("__name__"))
-    if module.partition(".")[0] in frames.ARRAY_PACKAGES:
-        return module.startswith("fusescope.examples")
-    return not is_installed(function.__code__)
 
 
 def has_traced_variable(frame: FrameType) -> bool:

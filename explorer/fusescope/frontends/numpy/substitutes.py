@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from fusescope.frontends.numpy import captured, known, python_functions
+from fusescope.frontends.numpy import captured, known
 from fusescope.frontends.numpy.known import KnownArray, intercepting_trace
 from fusescope.frontends.numpy.rules import special
+from fusescope.frontends.tracing import python_functions
 from fusescope.frontends.tracing.holders import Substitute, original_of
 from fusescope.frontends.tracing.surroundings import LONGEST_OPENED, LRU_CACHE
 
@@ -125,7 +126,7 @@ _ONE_EACH: dict[int, Any] = {
     id(np.ndarray): _ArrayType("ndarray", (np.ndarray,), {}),
     id(np.r_): _Joiner(np.r_),
     id(np.c_): _Joiner(np.c_),
-    **{id(each.original): each for each in python_functions.SUBSTITUTES},
+    **{id(each.original): each for each in python_functions.FUNCTIONS},
 }
 """By the original's id, so that `init is np.zeros` holds between two substitutes."""
 

@@ -20,7 +20,6 @@ from fusescope.frontends.torch.function_mode import FunctionMode
 from fusescope.frontends.torch.generator import Streams
 from fusescope.frontends.torch.modules import Modules
 from fusescope.frontends.torch.places import Places
-from fusescope.frontends.torch.python_functions import taking_sizes
 from fusescope.frontends.torch.settings import composites_for, for_tracing
 from fusescope.frontends.torch.state import StateFound
 from fusescope.frontends.torch.symbolic import at_example, ours, with_our_sizes
@@ -30,6 +29,7 @@ from fusescope.frontends.torch.weights import Store, Weight
 from fusescope.frontends.tracing import trace
 from fusescope.frontends.tracing.aliases import View
 from fusescope.frontends.tracing.frames import FRAMES_WATCHED
+from fusescope.frontends.tracing.python_functions import taking_sizes
 from fusescope.frontends.tracing.surroundings import Owner, Root
 from fusescope.ir.dtypes import Shape
 from fusescope.ir.evaluator import evaluate
