@@ -92,6 +92,11 @@ def test_the_cupy_module_reads_the_sizes_from_the_arrays(program, stand_in, impo
     assert [x.name for x in stand_in.launches][:2] == ["scores_0", "scores_0_general"]
     assert len(stand_in.compiled_with) == len({x.name for x in stand_in.launches})
 
+    stand_in.calls.clear()
+    for call in kernels.run, program:  # cuBLAS is never given a GEMM with no terms
+        assert not cupy.asnumpy(call(*map(cupy.asarray, arguments(3, 0)))[0]).any()
+    assert "gemm" not in stand_in.calls
+
     x, y = map(cupy.asarray, arguments(2, 101))
     for given, message in [
         ((x, y), r"with length <= 100 \(.*test_sizes.py.*, and these have batch = 2, length = 101"),

@@ -43,6 +43,7 @@ def cuda_files(contents: Contents) -> Files:
         "alignment": ALIGNMENT,
         "wrapped": _wrapped,
         "c": formulas,
+        "is_dynamic": is_dynamic,
         "declared": ", ".join(declared),
         "passed": ", ".join(contents.parameters.values()),
         "bytes_of": partial(_bytes_of, contents),

@@ -39,6 +39,7 @@ class CublasGemm:
         dtype = plan.buffers[gemm.out].dtype
         self._cublas, self._handle = find_cublas(), cupy.cuda.device.get_cublas_handle
         self._launch, self._slots, self._itemsize = launch, slots, dtype.itemsize
+        self._cuda, self._result_bytes = cupy.cuda, plan.buffers[gemm.out].nbytes
         self._call = cublas_call_of(gemm, dtype)
         self._data_type = getattr(cupy.cuda.runtime, f"CUDA_R_{self._call.data_type}")
         self._compute_type = getattr(self._cublas, f"CUBLAS_COMPUTE_{self._call.compute_type}")
@@ -46,6 +47,10 @@ class CublasGemm:
 
     def __call__(self, table: Any) -> None:
         cublas, call = self._cublas, self._call
+        if not call.k:  # empty operands may be null pointers, which cuBLAS need not take
+            stream, out = self._cuda.get_current_stream(), int(table[self._slots[call.c.buffer]])
+            self._cuda.runtime.memsetAsync(out, 0, self._result_bytes, stream.ptr)
+            return
         try:
             handle = self._handle()
             mode = cublas.getMathMode(handle)  # the handle is the user's too
