@@ -82,7 +82,7 @@ def _with_fixed_length(builder: Builder, node: Node, operands: list[Node]) -> No
             x, widths, builder.constant(_last_of_all(x.dtype, descending), x.dtype)
         )
         first, count = node.attrs["first"], node.shape[axis]
-        if not is_dynamic(count):
+        if not is_dynamic(first, count):
             return builder.sort(node.op, [padded], axis, descending, range(first, first + count))
         ranks = builder.sort(node.op, [padded], axis, descending, range(width))
         return builder.slice(ranks, [*[slice(None)] * axis, slice(first, first + count)])

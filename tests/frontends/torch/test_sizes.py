@@ -1,6 +1,7 @@
 """Sizes that are given at run time: one trace, compared with eager PyTorch at several sizes."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from fusescope.examples.language_model import Architecture, Decoder
 from fusescope.frontends.base import Call
 from fusescope.frontends.dynamic import capture_with_sizes, passes
 from fusescope.frontends.torch.source import open_source
+from fusescope.frontends.tracing.python_functions import taking_sizes
 from fusescope.ir.evaluator import evaluate
 
 BOTH = {"x": {0: "b", 1: "n"}}
@@ -71,6 +73,7 @@ UNGUARDED = {
     "returned sizes": lambda x: (x + 1, x.shape, {"count": x.numel(), "half": len(x) / 2}),
     "masks": lambda x: (x.new_ones(len(x), x.shape[1]).triu(1), torch.eye(len(x))),
     "writes": written,
+    "classes": lambda x: F.one_hot(torch.arange(len(x)), len(x) + 1) * math.pow(len(x), 2),
     "gradient": lambda x: torch.func.grad(lambda x: (x.softmax(1) @ x.mT).square().mean())(x),
 }
 
@@ -134,6 +137,41 @@ def test_a_guard_is_made_where_the_meaning_depends_on_a_size(function, expected)
 @pytest.mark.parametrize("function", [lambda x: x.squeeze(1) + 1, through_a_copy])
 def test_a_size_of_one_that_fails_a_guard_gets_its_own_meaning(function):
     assert_serves(captured(function, rows(3, 1)), function, rows(3, 1))
+
+
+@pytest.mark.parametrize(
+    "view", [lambda x: x.transpose(0, 1), lambda x: x[:, :2], lambda x: x[:, : len(x)]]
+)
+def test_a_write_through_reshape_reaches_the_base_at_the_sizes_where_it_is_a_view(view):
+    def function(x):
+        view(x).reshape(-1).zero_()
+        return x + 1
+
+    first = captured(function, rows(3, 5))
+    assert_serves(first, function, rows(2, 7))
+    for sizes in (1, 4), (2, 2), (3, 3):
+        fits = passes(first.named_graph.guards, dict(zip("bn", sizes, strict=True)))
+        assert_serves(first if fits else captured(function, rows(*sizes)), function, rows(*sizes))
+
+
+def test_a_median_along_a_run_time_axis_compiles():
+    program = fs.compile(lambda x: x.median(1).values, *rows(2, 5), dynamic=BOTH, target="cpu")
+    for (x,) in rows(3, 1), rows(1, 8):
+        torch.testing.assert_close(program(x), x.median(1).values)
+
+
+@pytest.mark.parametrize("norm", [F.layer_norm, F.rms_norm])
+def test_a_norms_fixed_shape_is_a_guard(norm):
+    assert guards(captured(lambda x: norm(x, [5, 4]), rows(3, 5))) == {"n == 5"}
+
+
+def test_len_takes_sizes_until_the_last_of_two_overlapping_traces_ends():
+    first, second = (taking_sizes(SimpleNamespace(found={0: assigned})) for _ in range(2))
+    first.__enter__()
+    with second:
+        first.__exit__(None, None, None)
+        assert "len" in globals()
+    assert "len" not in globals()
 
 
 def test_a_failed_guard_leaves_the_other_sizes_open():

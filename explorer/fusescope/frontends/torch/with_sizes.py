@@ -108,6 +108,12 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
     return functional.linear(input, weight) + bias
 
 
+def one_hot(tensor: Tensor, num_classes: Any = -1) -> Any:
+    if not _is_symbolic(num_classes):
+        return NotImplemented
+    return tensor.new_zeros(*tensor.shape, num_classes).scatter(-1, tensor[..., None], 1)
+
+
 def max_pool1d(*args: Any, return_indices: bool = False, **kwargs: Any) -> Any:
     both = functional.max_pool1d_with_indices(*args, **kwargs)
     return both if return_indices else both[0]
@@ -137,5 +143,6 @@ WITH_SIZES: dict[Any, Callable[..., Any]] = {
     functional.scaled_dot_product_attention: attention,
     Tensor.new_tensor: new_tensor,
     functional.linear: linear,
+    functional.one_hot: one_hot,
     functional.max_pool1d: max_pool1d,
 }

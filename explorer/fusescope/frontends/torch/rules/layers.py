@@ -6,14 +6,14 @@ from typing import Any
 
 import ml_dtypes
 
-from fusescope.errors import UnsupportedError
+from fusescope.errors import ShapeError, UnsupportedError
 from fusescope.frontends.composites import contractions, layers, statistics
 from fusescope.frontends.composites.convolution import per_channel
 from fusescope.frontends.torch.rules.reductions import axes_of
 from fusescope.frontends.torch.rules.table import Op, lowers
 from fusescope.ir.dtypes import accumulator_of
 from fusescope.ir.graph import Node
-from fusescope.ir.sizes import same
+from fusescope.ir.sizes import are_equal, same
 
 
 @lowers("mm", "bmm", "mv", "dot", "vdot")
@@ -75,11 +75,18 @@ def safe_softmax(op: Op, x: Node, axis: int, dtype: Any) -> Node:
     return op.where(op.apply("eq", largest, -math.inf), 0, result)
 
 
+def _last_axes(x: Node, shape: Sequence[int]) -> range:
+    """PyTorch has compared them only at the example's sizes."""
+    if not are_equal(x.shape[-len(shape) :], tuple(shape)):
+        raise ShapeError(f"{x.name} has the shape {x.shape}, which does not end in {tuple(shape)}.")
+    return range(-len(shape), 0)
+
+
 @lowers("native_layer_norm")
 def layer_norm(
     op: Op, x: Node, shape: Sequence[int], scale: Node | None, shift: Node | None, epsilon: float
 ) -> list[Node]:
-    normalised, *moments = layers.standardise(op.builder, x, range(-len(shape), 0), epsilon)
+    normalised, *moments = layers.standardise(op.builder, x, _last_axes(x, shape), epsilon)
     return [layers.affine(op.builder, normalised, scale, shift, x), *moments]
 
 
@@ -89,7 +96,7 @@ def rms_norm(
 ) -> list[Node]:
     if epsilon is None:
         epsilon = float(ml_dtypes.finfo(accumulator_of(x.dtype)).eps)  # type: ignore[no-untyped-call]
-    axes, wide = range(-len(shape), 0), op.wide(x)
+    axes, wide = _last_axes(x, shape), op.wide(x)
     squares = statistics.mean(op.builder, op.apply("mul", wide, wide), axes, keepdims=True)
     factor = op.apply("rsqrt", op.apply("add", squares, epsilon))
     return [layers.affine(op.builder, op.apply("mul", wide, factor), scale, None, x), factor]
