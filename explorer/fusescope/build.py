@@ -139,11 +139,12 @@ class Build:
         if capture is None or (compilation := self.compilation.at(capture.sizes)) is None:
             return None
         build = replace(self, call=call, capture=capture, compilation=compilation, edits={})
-        launches = {x.name: x for x in compilation.plan.launches} if self.edits else {}
-        edits = {x: self._resized_edit(launches[x]) for x in self.edits if x in launches}
+        first = self.original or self  # it has the edits of launches that are empty at some sizes
+        launches = {x.name: x for x in compilation.plan.launches} if first.edits else {}
+        edits = {x: first._resized_edit(launches[x]) for x in first.edits if x in launches}
         build = replace(build, edits=edits)
-        vars(build)["original"] = self.original or self
-        return build if len(edits) == len(self.edits) else None
+        vars(build)["original"] = first
+        return build
 
     def _resized_edit(self, generated: Launch) -> Launch:
         edit, before = self.edits[generated.name], self.generated(generated.name)

@@ -167,6 +167,7 @@ def test_an_edit_follows_the_sizes_only_within_its_variant():
     np.testing.assert_allclose(edited(normal(9, 32)).sum(-1), 3, rtol=1e-5)
     with pytest.raises(OptionError, match="another variant"):
         edited(normal(9, 33))
+    assert edited(normal(0, 64)).shape == (0, 64)
 
 
 def test_a_window_whose_count_is_a_difference_of_sizes():
@@ -204,3 +205,27 @@ def test_a_sort_is_padded_to_the_width_that_it_guards():
     x = np.array([[np.nan, 3, np.inf, np.nan, -1]], "f")
     np.testing.assert_array_equal(program(x), [[4, 1, 2, 0, 3]])
     assert guards_of(program) == ["length <= 128"]
+
+
+def test_a_sorter_takes_a_count_of_rows_that_no_int_holds():
+    x = normal(8192, 2)
+    program = fs.compile(lambda x: np.sort(x), x, dynamic={"x": {0: "n"}}, target="cpu")
+    (kernel,) = program.kernels
+    source, count = re.subn(r"\.sort<1>\(", r"\g<0>2147483648LL + ", kernel.source)
+    assert count == 1
+    np.testing.assert_array_equal(program.edit(kernel.name, source)(x), np.sort(x))
+
+
+def test_an_assignment_takes_any_number_of_indices_and_its_error_has_the_sizes():
+    def f(x, index, values):
+        y = x + 1
+        y[index] = values
+        return y
+
+    dynamic = {"x": {0: "n"}, "index": {0: "k"}, "values": {0: "k"}}
+    program = fs.compile(f, normal(9), np.arange(4), normal(4), dynamic=dynamic, target="cpu")
+    for index in np.array([2, -1, 2]), np.arange(0):
+        given = normal(5), index, normal(len(index))
+        np.testing.assert_array_equal(program(*given), f(*given))
+    with pytest.raises(IndexError, match=r"axis of size n\. .* Here n = 5, k = 1\."):
+        program(normal(5), np.array([5]), normal(1))

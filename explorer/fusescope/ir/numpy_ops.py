@@ -33,7 +33,7 @@ def _region(node: Node, shape: Shape) -> tuple[slice, ...]:
     region = []
     for start, step, size in zip(node.attrs["starts"], node.attrs["steps"], shape, strict=True):
         stop = start + step * size
-        region.append(slice(start, stop if stop >= 0 else None, step))
+        region.append(slice(start, stop if stop >= 0 else None, step) if size else slice(0))
     return tuple(region)
 
 

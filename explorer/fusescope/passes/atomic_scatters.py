@@ -3,6 +3,7 @@
 from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import FLOAT32, INT32, is_float
 from fusescope.ir.graph import Graph, Node
+from fusescope.ir.sizes import is_dynamic, may_exceed
 from fusescope.options import Options
 from fusescope.passes.last_writers import winners
 from fusescope.passes.rewrite import rewrite
@@ -32,6 +33,9 @@ def _last_wins(builder: Builder, node: Node, base: Node, values: Node, indices: 
     winner, order, free = winners(builder, base.shape, indices, node.attrs["follows"], values.shape)
     moved = builder.transpose(values, [*(a for a in range(rank) if a not in free), *free])
     listed = builder.reshape(moved, [order.size, *(values.shape[axis] for axis in free)])
+    if is_dynamic(order.size) and may_exceed(1, order.size):  # so that -1 is always in range
+        widths = [(0, 1), *[(0, 0)] * len(free)]
+        listed = builder.pad(listed, widths, builder.constant(0, listed.dtype))
     chosen = builder.gather(listed, [winner], (None, *free.values()), base.shape)
     assigned = builder.elementwise("ge", winner, builder.constant(0, winner.dtype))
     return builder.elementwise("where", assigned, chosen, base)

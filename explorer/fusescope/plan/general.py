@@ -61,11 +61,13 @@ class GeneralPlan:
         for slot, start in zip(self.slots, accumulate(lengths, initial=0), strict=False):
             buffers |= {name: replace(buffers[name], offset=start) for name in slot}
         launches = (_at(chosen(each, sizes).launch, sizes) for each in self.variants)
+        here = ", ".join(f"{name} = {size}" for name, size in sizes.items())
         plan = replace(
             self.named,
             buffers=buffers,
             launches=tuple(filter(None, launches)),
             workspace_bytes=sum(lengths),
+            index_errors=tuple(f"{each} Here {here}." for each in self.named.index_errors),
         )
         return plan.with_copies_counted()
 

@@ -62,7 +62,7 @@ BY_CONDITION = {
         np.meshgrid(i, np.arange(b)), np.polyval([1, 2], x), np.select([x > 0], [x], b)
         x + 0, b, (a * c, c / 2), x.shape, x.size, np.size(x, 1)
         nn.layer_norm(x), nn.rms_norm(x, axis=1), nn.gelu(x)
-        np.array_split(x, 2, 1)
+        np.array_split(x, 2, 1), x[:, -b - 1 :: -1]
     """,
     "b >= 1": """
         x[:, 0], x[:, -1], x[:, b - 1], x[:, 1:] - x[:, :-1], np.diff(x, axis=1), np.arange(1, b)

@@ -67,7 +67,7 @@ struct BlockSorter {
 
   // Each RUN of entries is already in order.
   template <int RUN>
-  __device__ __forceinline__ void sort(int rows) {
+  __device__ __forceinline__ void sort(long long rows) {
     const int first = threadIdx.x * N;
     Entry own[N];
     __syncthreads();
@@ -147,7 +147,7 @@ struct SerialSorter {
   __device__ Entry& at(int row, int column) { return entries[1LL * row * LENGTH + column]; }
 
   template <int RUN>
-  __device__ void sort(int rows) {
+  __device__ void sort(long long rows) {
     for (int row = 0; row < rows && row < ROWS; ++row) {
       if (LENGTH <= 48) {
         by_insertion(&at(row, 0));

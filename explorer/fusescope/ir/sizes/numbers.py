@@ -208,7 +208,7 @@ class Real(_Formula, _Float):
     def __trunc__(self) -> int:
         return self.__floor__() if self >= 0 else self.__ceil__()
 
-    __int__ = __float__ = __complex__ = __round__ = _Formula.needed
+    __int__ = __float__ = __complex__ = __round__ = is_integer = _Formula.needed
 
 
 @poly.remembered
