@@ -22,10 +22,8 @@ from fusescope.fusion.online import with_online_sums
 from fusescope.ir.graph import Graph
 from fusescope.ir.index import with_sizes
 from fusescope.ir.resizing import in_units, resized, size_of, strongest, substituted
-from fusescope.ir.sizes import Guards, SizeGuard, bounded, named, recording, symbols_in
-from fusescope.ir.sizes.numbers import of_terms, terms_of
-from fusescope.ir.sizes.polynomials import Monomial, Symbol, summed, upper_bound
-from fusescope.ir.sizes.text import in_whole_sizes
+from fusescope.ir.sizes import Guards, SizeGuard, bound_of, bounded, named, recording, symbols_in
+from fusescope.ir.sizes.polynomials import Symbol
 from fusescope.kernel.expressions import INT_MAX
 from fusescope.kernel.statements import CopyAsync, Let, LoadVector, StoreVector
 from fusescope.kernel.walk import statements
@@ -93,13 +91,13 @@ class Generator:
             with recording(Guards()) as guards:
                 written = self._draft(name, aligned, is_wide=is_wide)
                 launch = generated_launch(name, written, self.options)
-                if is_wide or bounded(_highest(written.reaches or []), INT_MAX, NARROW):
+                if is_wide or bounded(bound_of(written.reaches or []), INT_MAX, NARROW):
                     break
         found = [Variant(launch, strongest([*multiples, *guards]))]
         if is_wide or any(guard.place != NARROW for guard in found[0].guards):
             written = self._draft(name, group, is_open=True)
             launch = generated_launch(name, written, self.options)
-            highest = _highest(written.reaches or [])
+            highest = bound_of(written.reaches or [])
             narrow = [SizeGuard(highest, "<=", INT_MAX, NARROW)] * bool(symbols_in(highest))
             found += [Variant(launch, tuple(narrow))] * bool(found[0].guards)
         if found[-1].guards:
@@ -164,12 +162,3 @@ class Generator:
                 for name, point in group.column_sums.items()
             },
         )
-
-
-def _highest(reaches: list[int]) -> int:
-    """One size that is at least each of them."""
-    most: dict[Monomial, int] = {}
-    for reach in reaches:
-        for monomial, k in upper_bound(in_whole_sizes(terms_of(reach))):
-            most[monomial] = max(most.get(monomial, 0), k)
-    return of_terms(summed(most.items()))

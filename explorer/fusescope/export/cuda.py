@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from fusescope.export.contents import Contents, Files, Place, passed_as
-from fusescope.export.formulas import C, Formulas, bound_of
+from fusescope.export.formulas import C, Formulas, bound_of_all
 from fusescope.export.vector import bound_type
 from fusescope.ir.calls import Scalar, SizeArgument
 from fusescope.ir.dtypes import CTYPES, DType, is_half, is_integer
@@ -47,7 +47,7 @@ def cuda_files(contents: Contents) -> Files:
         "declared": ", ".join(declared),
         "passed": ", ".join(contents.parameters.values()),
         "bytes_of": partial(_bytes_of, contents),
-        "bound": bound_of([*contents.sizes.formulas()]),
+        "bound": bound_of_all([*contents.sizes.formulas()]),
         "narrowed": _narrowed(contents),
         "most_guards": MOST_GUARDS,
         "max_grid": MAX_GRID,

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from fusescope.ir.dtypes import Shape
-from fusescope.ir.sizes import Real, Size, SizeGuard, at_most, is_dynamic, mapped
-from fusescope.ir.sizes.numbers import of_terms
-from fusescope.ir.sizes.polynomials import Monomial, summed, upper_bound
-from fusescope.ir.sizes.text import in_whole_sizes
+from fusescope.ir.sizes import Real, Size, SizeGuard, at_most, bound_of, is_dynamic, mapped
+from fusescope.ir.sizes.numbers import of_terms, terms_of
 
 
 @dataclass(frozen=True)
@@ -110,16 +108,15 @@ def divides_by_a_size(formulas: Any) -> bool:
     return any(found)
 
 
-def bound_of(formulas: Any) -> int:
-    """A polynomial with no quotient and no negative term that is at least each whole number."""
-    most: dict[Monomial, int] = {}
+def bound_of_all(formulas: Any) -> int:
+    """Of every size in them, up to a constant."""
+    sizes: list[int] = []
 
     def include(formula: Any) -> None:
         if type(formula) is Real:
             mapped(formula.operands, include)
-            return
-        for monomial, k in upper_bound(in_whole_sizes(formula.terms)):
-            most[monomial] = max(most.get(monomial, 0), k)
+        else:
+            sizes.append(formula)
 
     mapped(formulas, include)
-    return of_terms(in_whole_sizes(summed((x, k) for x, k in most.items() if x)))
+    return of_terms(tuple(term for term in terms_of(bound_of(sizes)) if term[0]))

@@ -14,7 +14,7 @@ from fusescope.errors import OptionError
 from fusescope.frontends import is_from
 from fusescope.frontends.tracing.trace import running_trace
 from fusescope.frontends.written import require_fixed
-from fusescope.ir.sizes import Size, is_dynamic, same
+from fusescope.ir.sizes import Size, at_example, is_dynamic, same
 from fusescope.loaded import eager, traced
 from fusescope.loaded.files import read_source
 from fusescope.loaded.launches import Request
@@ -101,13 +101,9 @@ def _grid(value: Any) -> Dim3:
     """Where a run-time size makes it empty, the launch is left out."""
     if not is_dynamic(*(sizes := _with_sizes(value))):
         return grid_of(value)
-    fixed = grid_of([1 if type(size) is Size and size >= 0 else _example(size) for size in sizes])
+    fixed = grid_of([1 if type(size) is Size and size >= 0 else at_example(size) for size in sizes])
     x, y, z = (given if type(given) is Size else n for given, n in zip_longest(sizes, fixed))
     return x, y, z
-
-
-def _example(size: Any) -> Any:
-    return size.example if is_dynamic(size) else size
 
 
 def _launch(request: Request, kernel: object) -> None:

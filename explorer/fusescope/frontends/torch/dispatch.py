@@ -27,12 +27,12 @@ from fusescope.frontends.torch.private import (
 from fusescope.frontends.torch.rules import RULES, Op, name_of
 from fusescope.frontends.torch.rules.movement import EMPTY
 from fusescope.frontends.torch.rules.shapes import shape_of
-from fusescope.frontends.torch.symbolic import at_example, ours
+from fusescope.frontends.torch.symbolic import ours
 from fusescope.frontends.torch.tensors import check_plain, dtype_of, meta_like, to_array
 from fusescope.frontends.torch.tracer import Tracer
 from fusescope.frontends.tracing.aliases import View
 from fusescope.ir.graph import Node
-from fusescope.ir.sizes import are_equal, holds_sizes, same
+from fusescope.ir.sizes import are_equal, at_example, holds_sizes, same
 
 if TYPE_CHECKING:
     from fusescope.frontends.torch.trace import Trace

@@ -18,14 +18,13 @@ import torch
 from fusescope.frontends.torch import private, strides
 from fusescope.frontends.tracing import trees
 from fusescope.ir.resizing import Substitution, substituted
-from fusescope.ir.sizes import Real, Size, at_most, is_dynamic, mapped
-from fusescope.ir.sizes.guards import OPPOSITES, TESTS, Relation
+from fusescope.ir.sizes import Real, Size, at_example, at_most, is_dynamic
+from fusescope.ir.sizes.guards import MIRRORED, OPPOSITES, TESTS, Relation
 from fusescope.ir.sizes.numbers import compared, proven, real
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 LARGE = 10**6
 LIBRARY = ("torch.", f"{__package__}.decompositions")
-MIRRORED: dict[Relation, Relation] = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}
 
 
 def lengths(sizes: Sequence[int]) -> list[Any]:
@@ -61,10 +60,6 @@ def with_our_sizes(result: Any) -> Any:
     if not any(map(holds_one, trees.leaves(result, opened))):
         return result
     return trees.map_leaves(changed, result, opened=opened)
-
-
-def at_example(value: Any) -> Any:
-    return mapped(value, operator.attrgetter("example"))
 
 
 class _Node:
@@ -319,7 +314,7 @@ def _joined(join: Callable[[Any], bool], a: Condition, b: Condition) -> Conditio
 
 
 def _compare(a: Number, relation: Relation, b: Number, caller: FrameType | None) -> Condition:
-    x, y = (_whole_if_possible(each.value) for each in (a, b))
+    x, y = (whole_if_possible(each.value) for each in (a, b))
     if not is_dynamic(x, y):
         return Known(TESTS[relation](x, y))
     for outcome, asked in (True, relation), (False, OPPOSITES[relation]):
@@ -330,7 +325,7 @@ def _compare(a: Number, relation: Relation, b: Number, caller: FrameType | None)
     return Comparison(x, relation, y, _is_short_cut(a, relation, b, asker))
 
 
-def _whole_if_possible(x: Any) -> Any:
+def whole_if_possible(x: Any) -> Any:
     return int(x) if type(x) is float and x.is_integer() else x
 
 

@@ -22,7 +22,7 @@ from fusescope.frontends.torch.modules import Modules
 from fusescope.frontends.torch.places import Places
 from fusescope.frontends.torch.settings import composites_for, for_tracing
 from fusescope.frontends.torch.state import StateFound
-from fusescope.frontends.torch.symbolic import at_example, ours, with_our_sizes
+from fusescope.frontends.torch.symbolic import ours, with_our_sizes
 from fusescope.frontends.torch.tensors import check_plain, dtype_of, meta_like, meta_with, to_tensor
 from fusescope.frontends.torch.tracer import Tracer, unwrapped
 from fusescope.frontends.torch.weights import Store, Weight
@@ -35,7 +35,7 @@ from fusescope.ir.dtypes import Shape
 from fusescope.ir.evaluator import evaluate
 from fusescope.ir.graph import Node, Origin
 from fusescope.ir.liveness import graph_of
-from fusescope.ir.sizes import holds_sizes, is_dynamic, recording
+from fusescope.ir.sizes import at_example, holds_sizes, is_dynamic, recording
 
 _RETURNABLE = int | float | str | torch.dtype | torch.device | type | None
 _REGISTERED = re.compile(r"\b_(?:modules|parameters|buffers)\['([^']*)'\]")

@@ -10,7 +10,9 @@ from fusescope.ir.sizes.guards import Guards, SizeGuard, because, proving, recor
 from fusescope.ir.sizes.numbers import Real, Size, named
 from fusescope.ir.sizes.queries import (
     are_equal,
+    at_example,
     at_most,
+    bound_of,
     bounded,
     common_divisor,
     divides,
@@ -40,8 +42,10 @@ __all__ = [
     "Size",
     "SizeGuard",
     "are_equal",
+    "at_example",
     "at_most",
     "because",
+    "bound_of",
     "bounded",
     "common_divisor",
     "divides",

@@ -26,6 +26,7 @@ OPPOSITES: dict[Relation, Relation] = {
     "<": ">=",
     ">": "<=",
 }
+MIRRORED: dict[Relation, Relation] = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}
 
 
 @dataclass(frozen=True, eq=False)

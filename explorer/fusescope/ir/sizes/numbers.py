@@ -13,7 +13,7 @@ import numpy as np
 
 from fusescope.errors import SizeNeededError
 from fusescope.ir.sizes import polynomials as poly
-from fusescope.ir.sizes.guards import OPPOSITES, TESTS, NumpyTrace, Relation, current
+from fusescope.ir.sizes.guards import MIRRORED, OPPOSITES, TESTS, NumpyTrace, Relation, current
 from fusescope.ir.sizes.polynomials import Polynomial, Symbol
 from fusescope.ir.sizes.text import Quotient, in_python, in_whole_sizes, written
 
@@ -357,8 +357,7 @@ def _tidied(a: int, relation: Relation, b: int) -> tuple[int, Relation, int]:
         if poly.as_remainder(signed):
             return of_terms(signed), relation, 0
     if terms[0][1] < 0:
-        mirrored: dict[Relation, Relation] = {"<=": ">=", ">=": "<="}
-        terms, relation = poly.plus((), terms, -1), mirrored.get(relation, relation)
+        terms, relation = poly.plus((), terms, -1), MIRRORED.get(relation, relation)
     step = math.gcd(*(k for monomial, k in terms if monomial))
     left = of_terms(tuple((monomial, k // step) for monomial, k in terms if monomial and k > 0))
     right = of_terms(poly.plus(poly.times(terms_of(left), poly.number(step)), terms, -1))

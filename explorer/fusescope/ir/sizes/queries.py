@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Any
 
@@ -10,6 +10,7 @@ from fusescope.ir.sizes import polynomials as poly
 from fusescope.ir.sizes.guards import because, proving
 from fusescope.ir.sizes.numbers import Real, Size, compared, of_terms, proven, terms_of
 from fusescope.ir.sizes.polynomials import Symbol
+from fusescope.ir.sizes.text import in_whole_sizes
 
 GROWTH = 1009
 
@@ -79,21 +80,17 @@ def same(a: Any, b: Any) -> bool:
 def are_equal(a: Any, b: Any) -> bool:
     """Of two sizes or two shapes, as in the example. If they are, that may be a guard."""
     if type(a) is tuple:
-        alike = len(a) == len(b) and [*map(_example, a)] == [*map(_example, b)]
+        alike = at_example(a) == at_example(tuple(b))
         return alike and all(map(are_equal, a, b))
     if type(a) is not Size and type(b) is not Size:
         return bool(a == b)
-    return _example(a) == _example(b) and compared(a, "==", b)
+    return at_example(a) == at_example(b) and compared(a, "==", b)
 
 
 def bounded(size: int, most: int, reason: str) -> bool:
     """Whether `size <= most` in the example. If so, that may be a guard."""
     with because(reason):
-        return _example(size) <= most and size <= most
-
-
-def _example(size: int) -> int:
-    return size.example if type(size) is Size else size
+        return at_example(size) <= most and size <= most
 
 
 def divides(divisor: int, size: int) -> bool:
@@ -122,6 +119,15 @@ def magnitude(size: int) -> int:
     if at_most(0, size) or at_most(size, 0):
         return size if at_most(0, size) else -size
     return of_terms(poly.upper_bound(size.terms))
+
+
+def bound_of(sizes: Iterable[int]) -> int:
+    """One size, with no quotient and no negative term, that is at least the magnitude of each."""
+    most: dict[poly.Monomial, int] = {}
+    for size in sizes:
+        for monomial, k in poly.upper_bound(in_whole_sizes(terms_of(size))):
+            most[monomial] = max(most.get(monomial, 0), k)
+    return of_terms(poly.summed(most.items()))
 
 
 def periods_below(size: int, divisor: int) -> int | None:
@@ -172,6 +178,10 @@ def mapped(value: Any, function: Callable[[Any], Any]) -> Any:
 
 def evaluated(value: Any, sizes: Mapping[str, int]) -> Any:
     return mapped(value, lambda formula: formula.at(sizes))
+
+
+def at_example(value: Any) -> Any:
+    return mapped(value, operator.attrgetter("example"))
 
 
 def symbols_in(value: Any) -> list[Symbol]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fusescope.errors import SizeNeededError
+from fusescope.frontends.torch.symbolic import whole_if_possible
 from fusescope.ir.builder import broadcast_shapes
 from fusescope.ir.dtypes import Shape
 from fusescope.ir.graph import Node
@@ -50,11 +51,8 @@ def _range(*bounds: Any) -> Sizes:
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     if all(isinstance(x, int) for x in (start, stop, step)):
         return [length_of(start, stop, step)]
-    return [math.ceil((_whole(stop) - _whole(start)) / _whole(step))]
-
-
-def _whole(x: Any) -> Any:
-    return int(x) if type(x) is float and x.is_integer() else x
+    start, stop, step = map(whole_if_possible, (start, stop, step))
+    return [math.ceil((stop - start) / step)]
 
 
 def _of_operands(*operands: Any) -> Sizes:
