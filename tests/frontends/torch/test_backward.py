@@ -333,8 +333,8 @@ def test_one_compile_of_each_half_serves_all_sizes(evaluator, monkeypatch):
     def two(x):
         return norm(x).flatten(0, 1)[::2].sin(), x.relu().sqrt().mean(1)
 
-    compiles, compile_graph = [], build.compile_graph
-    monkeypatch.setattr(build, "compile_graph", lambda *x: compiles.append(x) or compile_graph(*x))
+    compiles, original = [], build.compile_capture
+    monkeypatch.setattr(build, "compile_capture", lambda *x: compiles.append(x) or original(*x))
     program = compiled(two, leaf(4, 6, 4), dynamic=SIZES)
     for shape in [(3, 5, 4), (1, 1, 4), (0, 3, 4), (4, 6, 4), (2, 9, 4)]:
         x = (torch.rand(shape) + 1).requires_grad_()
