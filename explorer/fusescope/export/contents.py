@@ -24,7 +24,6 @@ from fusescope.ir.sizes import SizeGuard, same
 from fusescope.plan import Buffer, Code, Gemm, Launch, Plan
 from fusescope.runtime.faults import code_of, source_of
 from fusescope.runtime.gpu.gemm_calls import CublasCall, cublas_call_of
-from fusescope.verify.examples import notes_of
 
 if TYPE_CHECKING:
     import jinja2
@@ -244,7 +243,7 @@ def contents_of(build: Build) -> Contents:
         workspace_bytes,
         gemms,
         signature_of(build),
-        notes_of(build),
+        build.capture.notes,
         cases_of(build, sizes),
         sizes,
         parameters,

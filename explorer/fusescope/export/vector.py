@@ -54,7 +54,7 @@ def bound_type(dtype: DType) -> DType:
 
 def vector_of(build: Build) -> Vector:
     """It has no bounds if even a sample of the outputs is too much work to evaluate."""
-    graph = dict(build.compilation.passes)["retype"]
+    graph = build.compilation.retyped
     if build.plan.has_loaded:
         return _from_reference(build, graph)
     return _evaluated(build, graph)

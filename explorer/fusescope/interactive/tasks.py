@@ -6,7 +6,7 @@ from typing import Any
 
 from fusescope import machine
 from fusescope.build import Build
-from fusescope.verify.progress import Reporter
+from fusescope.verify.progress import Reporter, half
 from fusescope.views import measurements
 
 QUICK_BYTES, QUICK_FLOPS, QUICK_KERNELS = 2**26, 2**28, 8
@@ -36,8 +36,8 @@ def _check(build: Build, report: Reporter) -> dict[str, Any]:
 def _benchmark(build: Build, report: Reporter) -> dict[str, Any]:
     from fusescope.timing.benchmark import benchmark
 
-    variants = benchmark(build, "variant", _half(report, 0))
-    kernels = benchmark(build, "kernel", _half(report, 1))
+    variants = benchmark(build, "variant", half(report, 0))
+    kernels = benchmark(build, "kernel", half(report, 1))
     return measurements.timing_view(variants, kernels, runs_on_gpu(build))
 
 
@@ -45,8 +45,8 @@ def _race(build: Build, report: Reporter) -> dict[str, Any]:
     """Each edited kernel's time, and the time of the one that the compiler wrote."""
     from fusescope.timing.benchmark import benchmark
 
-    def times(each: Build, half: int) -> dict[str, dict[str, Any]]:
-        rows = measurements.records(benchmark(each, "kernel", _half(report, half)))
+    def times(each: Build, which: int) -> dict[str, dict[str, Any]]:
+        rows = measurements.records(benchmark(each, "kernel", half(report, which)))
         return {row["kernel"]: row for row in rows}
 
     original, edited = times(replace(build, edits={}), 0), times(build, 1)
@@ -59,10 +59,6 @@ def tune(build: Build, report: Reporter) -> tuple[Build, dict[str, Any]]:
 
     tuned, table = tune.tune(build, progress=report, afresh=True)
     return tuned, measurements.tuning_view(table, changed=tuned is not build)
-
-
-def _half(report: Reporter, which: int) -> Reporter:
-    return lambda done, total, text: report(which * total + done, 2 * total, text)
 
 
 TASKS: Mapping[str, Callable[[Build, Reporter], Any]] = {

@@ -26,7 +26,7 @@ from fusescope.timing.profiler.launches import LaunchProfile, data_of
 from fusescope.timing.stopwatch import Timing
 from fusescope.timing.trials import NO_CPU_SCHEDULE, Outcome, fingerprint
 from fusescope.verify.check import oracle_of
-from fusescope.verify.examples import Examples, examples_of, notes_of
+from fusescope.verify.examples import Examples, examples_of
 from fusescope.verify.oracle import Oracle
 from fusescope.verify.progress import Reporter, half, reporting
 from fusescope.verify.reference import Expected
@@ -99,7 +99,7 @@ class Bench:
 
     @property
     def notes(self) -> Sequence[str]:
-        return self._examples.notes if self._examples else notes_of(self.build)
+        return self._examples.notes if self._examples else self.build.capture.notes
 
     def profiles(self, builds: Sequence[Build]) -> dict[Launch, LaunchProfile]:
         """Of the launches of them all. The cpu target has none."""

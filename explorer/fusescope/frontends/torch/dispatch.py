@@ -27,12 +27,12 @@ from fusescope.frontends.torch.private import (
 from fusescope.frontends.torch.rules import RULES, Op, name_of
 from fusescope.frontends.torch.rules.movement import EMPTY
 from fusescope.frontends.torch.rules.shapes import shape_of
-from fusescope.frontends.torch.symbolic import at_example, ours
+from fusescope.frontends.torch.symbolic import ours
 from fusescope.frontends.torch.tensors import check_plain, dtype_of, meta_like, to_array
 from fusescope.frontends.torch.tracer import Tracer
 from fusescope.frontends.tracing.aliases import View
 from fusescope.ir.graph import Node
-from fusescope.ir.sizes import are_equal, holds_sizes, same
+from fusescope.ir.sizes import are_equal, at_example, holds_sizes, same
 
 if TYPE_CHECKING:
     from fusescope.frontends.torch.trace import Trace
@@ -205,7 +205,8 @@ class Dispatcher(private.TorchDispatchMode):
                 return None
             if at_example(node.shape) != meta.shape:
                 self.trace.refuse(f"{name_of(func)} is not supported for operands of these shapes.")
-            if func.is_view:
+            # reshape() ends in the second, and must keep the storage that `copies` has noted.
+            if func.is_view or (func is aten._unsafe_view.default and self.trace.has_sizes):
                 return Tracer.viewed(args[0], self.builder, meta, node, device)
             fresh = self._fresh(meta, node, device)
             fresh.memory.storage.is_blank = name_of(func) in EMPTY
