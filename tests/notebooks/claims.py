@@ -164,7 +164,7 @@ CLAIMS = {
         "The whole layer is one kernel": "len(Out[1].program.kernels) == 1",
         "saves a write and a read of the result": "library - fused.bytes == 2 * 2 * 16384 * 4096",
         "has a `library` row": "'library' in Out[3].index",
-        "The three ops after it are its epilogue": "Out[4][-1][1] == 'conv2d + batch_norm + add + relu'",
+        "after it are its epilogue": "Out[4][-1][1] == 'conv2d + batch_norm + add + relu'",
         "Two small kernels first": (
             "[each.flops > 0 for each in convolution.kernels] == [False, False, True]"
         ),
@@ -175,7 +175,7 @@ CLAIMS = {
         "both are written and read again": "traffic(three) == (4 << 27) + (4 << 22)",
         "the weights never reach memory": "traffic(two) == (2 << 27) + (4 << 22)",
         "it moves only the inputs and the result": "traffic(one) == 4 << 22",
-        "compares it with float64": "Out[7].ok",
+        "compares it with float64": "Out[8].ok",
     },
     "pytorch": {
         "two reductions, four GEMMs with epilogues, and attention": (
@@ -184,7 +184,7 @@ CLAIMS = {
         ),
         "and agrees with PyTorch": "Out[3] < 1e-5",
         "saves over four fifths of the traffic": "traffic(fused) < traffic(fused, fuse=False) / 5",
-        "If a mask compares positions, as `triu` does": (
+        "The mask is never stored": (
             "['bmm' in ops for ops in ops_by_kernel(program) if 'triu' in ops] == [True]"
         ),
         "the loop stops at the diagonal": "'end_step = top /' in attention.source",
@@ -208,9 +208,8 @@ CLAIMS = {
             "summary.module[summary.eval('estimated_ms / launches').idxmax()] == 'head' != "
             "summary.module[0]"
         ),
-        "The head is several times as fast": "whole.estimated_ms > 3 * one.estimated_ms",
+        "about three times as fast": "2.5 < whole.estimated_ms / one.estimated_ms < 3.7",
         "the model gains less than a tenth": "0 < saved < whole.share < 0.1",
-        "takes more than a tenth of the time": "one.estimated_ms > whole.estimated_ms / 10",
         "Each weight is still read": "1 <= one.bytes / (2 * WIDTH * VOCABULARY) < 1.01",
         "so the kernel waits for memory": (
             "figure(fs.compile(model.head, last, target='h100'), 'limiter') == 'DRAM'"

@@ -45,7 +45,7 @@ def resident_bytes(client):
     samples, done = [], threading.Event()
 
     def sample():
-        while not done.wait(0.2):
+        while not done.wait(0.25):
             with suppress(psutil.Error, AttributeError):  # a process has ended, or not yet begun
                 kernel = psutil.Process(client.km.provisioner.process.pid)
                 family = [kernel, *kernel.children(recursive=True)]
@@ -60,29 +60,46 @@ def resident_bytes(client):
         sampler.join()
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_runs_from_top_to_bottom(path, tmp_path):
-    notebook = nbformat.read(path, as_version=4)
-    assert not any(cell.get("outputs") for cell in notebook.cells)
+def checks_of(path, earlier):
+    """A cell that asserts the claims, in a kernel that ran `earlier` cells before the notebook."""
     claims = {} if path == COLAB else CLAIMS[topic_of(path)]
     assert not [claim for claim in claims if claim not in prose_of(path)]
-    checks = [f"assert {holds}, {claim!r}" for claim, holds in claims.items()]
-    notebook.cells.append(nbformat.v4.new_code_cell("\n".join([HELPERS, *checks])))
+    lines = [HELPERS, f"Out = {{count - {earlier}: value for count, value in Out.items()}}"]
+    lines += [f"assert {holds}, {claim!r}" for claim, holds in claims.items()]
+    return nbformat.v4.new_code_cell("\n".join([*lines, "%reset -f"]))
+
+
+def runs():
+    """Each notebook has a kernel of its own, but PyTorch is slow to start, so those that use it
+    share one. The memory measured is then an upper bound for each."""
+    torch = [path for path in NOTEBOOKS if "import torch" in cells_of(path, "code")[0]]
+    return [*([path] for path in NOTEBOOKS if path not in torch), torch]
+
+
+@pytest.mark.parametrize("paths", runs(), ids=lambda paths: "+".join(each.stem for each in paths))
+def test_a_notebook_runs_from_top_to_bottom(paths, tmp_path):
+    notebook, own_cells = nbformat.v4.new_notebook(), {}
+    for path in paths:
+        cells = nbformat.read(path, as_version=4).cells
+        assert not any(cell.get("outputs") for cell in cells)
+        own_cells[path] = [nbformat.v4.new_code_cell(code) for code in cells_of(path, "code")]
+        notebook.cells += [*own_cells[path], checks_of(path, len(notebook.cells))]
     client = NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}})
     with resident_bytes(client) as samples:
         client.execute()
     assert max(samples) < MOST_BYTES
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    assert len(outputs) >= 2
-    printed = "".join(output.get("text", "") for output in outputs)
-    assert "Warning" not in printed and PRINTED.get(topic_of(path), "") in printed, printed
-    if path == COLAB:  # a shell command that fails does not stop a notebook
-        assert "FAILED" not in printed, printed
-        assert ("Nothing ran on a GPU" in printed) == (machine.present_target() is None)
+    for path, cells in own_cells.items():
+        outputs = [output for cell in cells for output in cell.outputs]
+        assert len(outputs) >= 2
+        printed = "".join(output.get("text", "") for output in outputs)
+        assert "Warning" not in printed and PRINTED.get(topic_of(path), "") in printed, printed
+        if path == COLAB:  # a shell command that fails does not stop a notebook
+            assert "FAILED" not in printed, printed
+            assert ("Nothing ran on a GPU" in printed) == (machine.present_target() is None)
 
 
 def test_the_contents_list_every_notebook_by_its_number_and_title():
-    rows = re.findall(r"\| (\d+) \| \[(.*?)\]\((.*?)\)", prose_of(CONTENTS))
+    rows = re.findall(r"(\d+)\. \[(.*?)\]\((.*?)\)", prose_of(CONTENTS))
     assert rows == [
         (str(number), cells_of(path, "markdown")[0].splitlines()[0][2:], path.name)
         for number, path in enumerate(NOTEBOOKS, 1)
