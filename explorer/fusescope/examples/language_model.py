@@ -66,7 +66,8 @@ class Decoder(nn.Module):
         width, device = self.sizes.head_width, ids.device
         rates = self.sizes.rope_base ** -(torch.arange(0, width, 2, device=device) / width)
         angles = torch.outer(torch.arange(ids.shape[1], device=device), rates).repeat(1, 2)
-        x, cos, sin = self.embedding(ids), angles.cos(), angles.sin()
+        x = self.embedding(ids)
+        cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
         for layer in self.layers:
             x = layer(x, cos, sin)
         return functional.linear(self.norm(x), self.embedding.weight)
