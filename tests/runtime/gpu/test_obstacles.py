@@ -86,7 +86,7 @@ def test_an_nvdisasm_that_refuses_gives_way_to_the_next(monkeypatch):
     real, *_ = nvrtc.find_nvdisasms()
     compiled = fs.compile(np.exp, X, target="t4").kernels[0].inspect()._compiled
     monkeypatch.setattr(inspection, "find_nvdisasms", lambda: ["false", real])
-    assert "MUFU.EX2" in inspection.disassemble(compiled, 75, "-gi")
+    assert "MUFU.EX2" in inspection.disassemble(compiled, 75)
     monkeypatch.setattr(inspection, "find_nvdisasms", lambda: ["false"])
     with pytest.raises(MissingToolError, match="dropped sm_60, so it needs an older nvdisasm"):
-        inspection.disassemble(compiled, 60, "-gi")
+        inspection.disassemble(compiled, 60)

@@ -20,6 +20,7 @@ from fusescope.targets import DEFAULT_TARGET, WARP, Target
 REGISTERS_PER_PARTITION = 16_384
 PARTITIONS = 4  # of a multiprocessor; a warp's registers lie within one
 REGISTER_GRANULE = 256
+PTX_FILE = ".nv_debug_ptx_txt"  # a cubin's section, and the file that nvdisasm gives for its lines
 
 LineMap = Mapping[int, tuple[int, ...]]
 Listing = tuple[str, LineMap]
@@ -48,8 +49,7 @@ class Inspection:
 
     @functools.cached_property
     def _sass(self) -> Listing:
-        sass = disassemble(self._compiled, self.architecture, "--print-line-info-inline")
-        return _listing(_sass_with_origins(sass))
+        return _listing(_sass_with_origins(disassemble(self._compiled, self.architecture)))
 
     @property
     def sass(self) -> str:
@@ -149,7 +149,7 @@ def _sass_with_origins(sass: str) -> Iterator[tuple[str, set[int]]]:
     origins: set[int] = set()
     in_comments = False
     for line in sass.splitlines():
-        if line.lstrip().startswith("//##"):
+        if line.lstrip().startswith("//##") and PTX_FILE not in line:
             numbers = set(map(int, re.findall(rf'{KERNEL_FILE}", line (\d+)', line)))
             origins, in_comments = (origins | numbers if in_comments else numbers), True
         elif instruction := _SASS_INSTRUCTION.match(line):
@@ -162,12 +162,14 @@ def _sass_with_origins(sass: str) -> Iterator[tuple[str, set[int]]]:
             yield line, set()
 
 
-def disassemble(compiled: Compiled, architecture: int, line_option: str) -> str:
+def disassemble(compiled: Compiled, architecture: int) -> str:
+    """With the lines of both the CUDA and the PTX, since nvdisasm spends most of a run starting."""
     tools = find_nvdisasms()
+    options = ["--print-code", "--print-line-info-inline", "--print-line-info-ptx"]
 
     def make() -> str:
         for tool in tools:
-            command = [tool, "--print-code", line_option, str(compiled.cubin_path())]
+            command = [tool, *options, str(compiled.cubin_path())]
             result = subprocess.run(command, capture_output=True, text=True, errors="replace")
             if not result.returncode:
                 return result.stdout
@@ -179,5 +181,5 @@ def disassemble(compiled: Compiled, architecture: int, line_option: str) -> str:
             )
         raise MissingToolError(f"{tool} cannot read this kernel ({result.stderr.strip()}). {cure}")
 
-    sass = cached_text([*tools, line_option, compiled.cubin.hex()], ".sass", make)
+    sass = cached_text([*tools, *options, compiled.cubin.hex()], ".sass", make)
     return _without_other_kernels(sass, compiled.entry)

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from fusescope.runtime.compilers import ptx_functions
 from fusescope.runtime.compilers.compiled import Compiled
-from fusescope.runtime.compilers.inspection import disassemble
+from fusescope.runtime.compilers.inspection import PTX_FILE, disassemble
 
-PTX_SECTION = b".nv_debug_ptx_txt\0"
+PTX_SECTION = f"{PTX_FILE}\0".encode()
 
 _INSTRUCTION = re.compile(r"\s*/\*[0-9a-f]{4,}\*/\s+(?:@(\S+)\s+)?([A-Z][\w.]*)\s*(.*?)\s*;")
-_PLACE = re.compile(r"\s*//## File .*, line (\d+)")
+_PLACE = re.compile(rf'\s*//## File ".*{PTX_FILE}.*", line (\d+)')
 _TARGET = re.compile(r"`\((.*)\)")
 
 
@@ -45,7 +45,7 @@ def sass_of(compiled: Compiled, architecture: int, ptx: str) -> list[Sass]:
     """The lines are those of `ptx`, which may lack some of what was assembled."""
     lines = dict(_same_lines(_ptx_inside(compiled.cubin), ptx))
     found, labels, line = [], list[str](), 0
-    for text in disassemble(compiled, architecture, "--print-line-info-ptx").splitlines():
+    for text in disassemble(compiled, architecture).splitlines():
         if instruction := _INSTRUCTION.match(text):
             guard, opcode, operands = instruction.groups()
             found.append(Sass(tuple(labels), guard, opcode, operands, line))
