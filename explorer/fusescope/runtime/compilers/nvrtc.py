@@ -2,13 +2,13 @@
 
 import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from fusescope.errors import MissingToolError
 from fusescope.plan import Code, Launch
-from fusescope.runtime.cache import cached_text
+from fusescope.runtime.cache import cached_text, kept_text
 from fusescope.runtime.compilers import ptx_functions
 from fusescope.runtime.compilers.compiled import (
     SOURCE_FILE,
@@ -89,23 +89,50 @@ def cure_for(architecture: int, nvrtc: Nvrtc) -> str:
 
 
 def compile_cuda(launch: Launch, architecture: int) -> Compiled:
-    code, nvrtc = code_of(launch), find_nvrtc()
-    if architecture not in nvrtc.architectures:
-        raise MissingToolError(
-            f"NVRTC {nvrtc.version} compiles for sm_{min(nvrtc.architectures)} to "
-            f"sm_{max(nvrtc.architectures)}, but not sm_{architecture}. "
-            f"{cure_for(architecture, nvrtc)} Or choose another target."
-        )
-    text = text_for_nvrtc(code) + probe_for(code)
-    name = architecture_name(text, architecture)
-    options = [*launch.flags, f"-arch={name}", "-lineinfo", "--ptxas-options=-v"]
-    options += [f"-I{folder}" for folder in nvrtc.headers]
-    # CUDA 13 keeps CUB and libcu++ in a folder of their own.
-    options += [f"-I{folder}/cccl" for folder in nvrtc.headers[:1]]
-    key = [text, launch.entry, *options, nvrtc.version, nvrtc.path]
-    return Compiled.from_json(
-        cached_text(key, ".json", lambda: _compile(launch, text, nvrtc, options).to_json())
-    )
+    return _Job.of(launch, architecture).result()
+
+
+def compile_to_ptx(launch: Launch, architecture: int) -> Compiled:
+    """It may have no cubin, because ptxas takes about as long as all the rest."""
+    whole = _Job.of(launch, architecture)
+    if (kept := kept_text(whole.key)) is not None:
+        return Compiled.from_json(kept)
+    return replace(whole, architecture=whole.architecture.replace("sm_", "compute_")).result()
+
+
+@dataclass(frozen=True)
+class _Job:
+    launch: Launch
+    text: str
+    architecture: str  # as NVRTC names it
+    nvrtc: Nvrtc
+
+    @classmethod
+    def of(cls, launch: Launch, architecture: int) -> "_Job":
+        code, nvrtc = code_of(launch), find_nvrtc()
+        if architecture not in nvrtc.architectures:
+            raise MissingToolError(
+                f"NVRTC {nvrtc.version} compiles for sm_{min(nvrtc.architectures)} to "
+                f"sm_{max(nvrtc.architectures)}, but not sm_{architecture}. "
+                f"{cure_for(architecture, nvrtc)} Or choose another target."
+            )
+        text = text_for_nvrtc(code) + probe_for(code)
+        return cls(launch, text, architecture_name(text, architecture), nvrtc)
+
+    @property
+    def options(self) -> list[str]:
+        headers = self.nvrtc.headers
+        options = [*self.launch.flags, f"-arch={self.architecture}", "-lineinfo"]
+        options += ["--ptxas-options=-v", *(f"-I{folder}" for folder in headers)]
+        # CUDA 13 keeps CUB and libcu++ in a folder of their own.
+        return options + [f"-I{folder}/cccl" for folder in headers[:1]]
+
+    @property
+    def key(self) -> list[str]:
+        return [self.text, self.launch.entry, *self.options, self.nvrtc.version, self.nvrtc.path]
+
+    def result(self) -> Compiled:
+        return Compiled.from_json(cached_text(self.key, ".json", lambda: _compile(self).to_json()))
 
 
 def text_for_nvrtc(code: Code) -> str:
@@ -114,15 +141,16 @@ def text_for_nvrtc(code: Code) -> str:
     return with_definitions(without_host_headers(whole_text(code, SOURCE_FILE)), IN_NVRTC)
 
 
-def _compile(launch: Launch, text: str, nvrtc: Nvrtc, options: list[str]) -> Compiled:
+def _compile(job: _Job) -> Compiled:
+    launch, nvrtc = job.launch, job.nvrtc
     bindings, entry = nvrtc.bindings, launch.entry
-    program = bindings.createProgram(text, SOURCE_FILE, [], [])
+    program = bindings.createProgram(job.text, SOURCE_FILE, [], [])
     try:
         if launch.loaded:
             bindings.addNameExpression(program, entry)
         # With a driver, NVRTC has a cache of its own, and a hit there logs no register count.
         uncached = ["--no-cache"] if tuple(map(int, nvrtc.version.split("."))) >= (12, 9) else []
-        bindings.compileProgram(program, options + uncached)
+        bindings.compileProgram(program, job.options + uncached)
         if launch.loaded:
             entry = bindings.getLoweredName(program, entry)
         ptx, signature = bindings.getPTX(program).decode(errors="replace"), ""
@@ -130,7 +158,9 @@ def _compile(launch: Launch, text: str, nvrtc: Nvrtc, options: list[str]) -> Com
             ptx, signature, _ = read_probe(ptx_functions.with_only(entry, ptx))
         if not re.search(rf"\.entry {re.escape(entry)}\b", ptx):
             raise missing_entry(launch)
-        cubin = bindings.getCUBIN(program) + b"\0"  # CuPy drops the last byte
+        cubin = b""
+        if job.architecture.startswith("sm_"):
+            cubin = bindings.getCUBIN(program) + b"\0"  # CuPy drops the last byte
         return Compiled(ptx, cubin, bindings.getProgramLog(program), entry, signature)
     except bindings.NVRTCError as error:
         log = bindings.getProgramLog(program).strip() or str(error)

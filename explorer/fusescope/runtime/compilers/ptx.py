@@ -10,6 +10,7 @@ from fusescope.runtime.compilers.compiled import SOURCE_FILE, Compiled
 from fusescope.runtime.faults import KERNEL_FILE, code_of, compile_error, without_comments
 
 _HOST_CODE = re.compile(r"<<<|\b(?:int|void)\s+main\s*\(")
+_INLINE_PTX = re.compile(r"\b(?:__)?asm(?:__)?\b")
 _NEEDS_NVCC = re.compile("cannot open source file|JIT mode|std|cuda[A-Z]")
 
 
@@ -23,10 +24,12 @@ class Ptx:
 
 
 def ptx_of(launch: Launch, architecture: int) -> Ptx:
-    """PTX text and Triton need none of NVIDIA's compilers for this."""
+    """PTX text and Triton need none of NVIDIA's compilers for this. A generated kernel needs ptxas
+    only to judge its inline PTX, which nothing before ptxas reads."""
     code = code_of(launch)
     if code.loaded is None or code.language == "cuda":
-        compiled = compile_for_gpu(launch, architecture)
+        is_plain = code.author == "generated" and not _INLINE_PTX.search(code.source)
+        compiled = (nvrtc.compile_to_ptx if is_plain else compile_for_gpu)(launch, architecture)
         return Ptx(compiled.ptx, compiled.entry, KERNEL_FILE, log=compiled.log)
     if code.loaded.error:
         raise compile_error(launch, *code.loaded.error)
@@ -38,7 +41,7 @@ def ptx_of(launch: Launch, architecture: int) -> Ptx:
 
 
 def compile_for_gpu(launch: Launch, architecture: int) -> Compiled:
-    """The one compile that is inspected, simulated and run."""
+    """The one compile that is inspected and run. Its PTX is what is simulated."""
     code = code_of(launch)
     if code.language != "cuda":
         ptx = ptx_of(launch, architecture)

@@ -205,7 +205,7 @@ def _profile(
 def _listing(plan: Plan, launch: Launch) -> tuple[Ptx, Listing]:
     check_launch(launch)
     architecture = plan.target.architecture
-    ptx, compiled = ptx_of(launch, architecture), compile_for_gpu(launch, architecture)
+    compiled, ptx = compile_for_gpu(launch, architecture), ptx_of(launch, architecture)
     check_parameters(launch, ptx.text, ptx.entry)
     find_compiler()
     pointers = tuple(k for k, x in enumerate(launch.arguments) if isinstance(x, BufferArgument))
