@@ -434,7 +434,7 @@ def sixty_stacked_diamonds():
 def three_thousand_steps_in_a_row():
     def fn(x):
         for step in range(1500):
-            x = (x * 3) ^ step
+            x = (x * 3) ^ (step % 131)  # unfused, more distinct kernels than one batch holds
         return x
 
     return fn, [whole(32, 17, 0, 2**31, np.uint32)]
