@@ -1,5 +1,6 @@
 """What all the tests share: the places where a kernel can run, and the rules about skipping."""
 
+import gc
 import os
 import re
 import shutil
@@ -30,6 +31,19 @@ def pytest_ignore_collect(collection_path, config):
     files = collection_path.rglob("*.py") if collection_path.is_dir() else [collection_path]
     texts = (file.read_text("utf-8") for file in files if file.suffix == ".py")
     return None if any(map(GPU_TEST.search, texts)) else True
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the collector from walking PyTorch's modules and every test's cases over and over."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.set_threshold(10_000)
+        gc.enable()
 
 
 def pytest_runtest_setup(item):
