@@ -69,8 +69,9 @@ def test_an_epilogue_takes_broadcasts_casts_several_outputs_and_views(compile_he
     kinds = [step.kind for step in kernel.steps]
     assert (kinds.count("main_loop"), kinds.count("load"), kinds.count("store")) == (1, 3, 3)
     indices = {step.node: step.index for step in kernel.steps}
-    assert indices["bias"] in ("out_x", "v")  # the column alone, on a GPU and on the CPU
-    assert indices["scale"] in ("out_y", "out_row", "j")
+    # The column alone and the row alone. A GPU's ragged tile clamps both.
+    assert indices["bias"] in ("out_x_inside", "v")
+    assert indices["scale"] in ("out_y_inside", "out_row_inside", "j")
 
 
 def test_an_epilogue_stays_with_its_product_when_a_norm_follows():

@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 import fusescope as fs
-from fusescope import build
+from fusescope import build, pipeline
 from fusescope.frontends.torch.gradients import splitting
 from fusescope.frontends.torch.gradients.trace import Derivative
 from fusescope.ir.evaluator import evaluate
@@ -333,8 +333,9 @@ def test_one_compile_of_each_half_serves_all_sizes(evaluator, monkeypatch):
     def two(x):
         return norm(x).flatten(0, 1)[::2].sin(), x.relu().sqrt().mean(1)
 
-    compiles, compile_graph = [], build.compile_graph
-    monkeypatch.setattr(build, "compile_graph", lambda *x: compiles.append(x) or compile_graph(*x))
+    compiles, real = [], pipeline.compile_graph
+    for user in (build, pipeline):  # for fixed sizes, and for run-time ones
+        monkeypatch.setattr(user, "compile_graph", lambda *x: compiles.append(x) or real(*x))
     program = compiled(two, leaf(4, 6, 4), dynamic=SIZES)
     for shape in [(3, 5, 4), (1, 1, 4), (0, 3, 4), (4, 6, 4), (2, 9, 4)]:
         x = (torch.rand(shape) + 1).requires_grad_()
