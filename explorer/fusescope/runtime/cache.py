@@ -9,6 +9,7 @@ import functools
 import hashlib
 import itertools
 import os
+import re
 import shutil
 import tempfile
 import threading
@@ -26,6 +27,8 @@ POINTER_BYTES = 4096  # a whole block of the disk
 DRAFT = "fusescope-draft-"
 ABANDONED_SECONDS = 24 * 3600
 CURE = "Free some space, or set FUSESCOPE_CACHE_DIR to a folder on another disk."
+
+_KEPT = re.compile(r"fusescope-[0-9a-f]{32}\.")
 
 _writes = itertools.count()
 _guard = threading.Lock()
@@ -144,18 +147,22 @@ def _is_whole(entry: Path) -> bool:
 def trim(limit: int) -> None:
     """Deletes the least recently used entries until the rest fit in `limit` bytes, and the drafts
     of processes that were killed."""
-    entries = []
-    for path in folder().glob("fusescope-" + "[0-9a-f]" * 32 + ".*"):
-        with contextlib.suppress(FileNotFoundError):  # another process may be trimming too
-            status = path.stat()
-            size = POINTER_BYTES if path.suffix == ".pointer" else status.st_size
-            entries.append((status.st_mtime, size, path))
+    entries, drafts = [], []
+    with os.scandir(folder()) as listing:  # a glob's Paths take longer than reading the disk
+        for file in listing:
+            with contextlib.suppress(FileNotFoundError):  # another process may be trimming too
+                if _KEPT.match(file.name):
+                    status = file.stat()
+                    size = POINTER_BYTES if file.name.endswith(".pointer") else status.st_size
+                    entries.append((status.st_mtime, size, file.path))
+                elif file.name.startswith(DRAFT):
+                    drafts.append(file.path)
     total = 0
     for _, size, path in sorted(entries, reverse=True):
         total += size
         if total > limit:
-            path.unlink(missing_ok=True)
-    for path in folder().glob(f"{DRAFT}*"):
+            Path(path).unlink(missing_ok=True)
+    for path in drafts:
         with contextlib.suppress(OSError):
-            if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
+            if time.time() - os.stat(path).st_mtime > ABANDONED_SECONDS:
                 shutil.rmtree(path)
