@@ -11,6 +11,7 @@ import pytest
 import fusescope as fs
 
 STAND_IN = f"""
+import gc; gc.disable()  # a short process, which would spend much of its imports collecting
 import sys; sys.path[1:1] = {[str(Path(each).parents[1]) for each in (__file__, fs.__file__)]}
 from support.stand_in import install_without_fusescope
 stand_in = install_without_fusescope()
@@ -146,17 +147,16 @@ import check; check.main()
     assert python(script, exported(program, "cupy", tmp_path, case)).endswith("PASSED\n")
 
 
-def test_the_torch_op_passes_scalars_and_updates_tensors(launches, tmp_path):
-    program, *case = launches
-    script = f"""{PRELUDE}
-import torch
-kernels.DEVICE_TYPE, kernels._current_stream = "cpu", lambda device: cupy.cuda.Stream()
-stand_in.holds = lambda address: True  # CPU tensors play CUDA ones
-arrays = [torch.tensor(x) for x in arguments]
-torch.library.opcheck(kernels.operator, (arrays,), test_utils="test_schema")
-assert_right([x.numpy() for x in (*kernels.run(*arrays), *arrays)])
-"""
-    python(script, exported(program, "torch", tmp_path, case))
+def test_the_torch_op_passes_scalars_and_updates_tensors(launches, imported, tmp_path):
+    import torch
+
+    program, arguments, expected = launches
+    kernels = imported(exported(program, "torch", tmp_path) / "kernels.py")
+    arrays = [torch.tensor(x) for x in arguments]
+    torch.library.opcheck(kernels.operator, (arrays,), test_utils="test_schema")
+    for got, want in zip((*kernels.run(*arrays), *arrays), expected, strict=True):
+        assert got.shape == want.shape
+        np.testing.assert_allclose(got.double(), want.astype(float), rtol=2e-3, atol=1e-5)
 
 
 @pytest.mark.parametrize(
