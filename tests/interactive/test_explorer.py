@@ -204,7 +204,7 @@ def test_an_interrupted_change_is_answered(page, monkeypatch):
     def interrupted(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("fusescope.interactive.changes.compile_graph", interrupted)
+    monkeypatch.setattr("fusescope.interactive.changes.compile_capture", interrupted)
     assert page.ask("cut", name="e") == {"error": "Interrupted."}
 
 
