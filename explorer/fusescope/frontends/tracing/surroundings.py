@@ -28,6 +28,7 @@ VARIABLE_SAMPLES = 1024
 LARGEST_RESTORED = 64 << 20  # bytes of an array
 
 INSTALLED = re.compile(rf"^{re.escape(sysconfig.get_path('stdlib'))}|\b(site|dist)-packages\b")
+_OWN = re.compile(r"fusescope\.")
 _CLOSED = ARRAY_PACKAGES | sys.stdlib_module_names | {"pandas"}
 """The packages whose objects keep nothing of the user's, but for those of `_OPEN`."""
 _OPEN = ("types", "argparse", "collections", "torch.optim", "torch.distributions")
@@ -134,9 +135,10 @@ class Surroundings:
             place.holder.restore(place.saved, changed)
 
     def caches(self) -> Iterator[tuple[Any, list[Any]]]:
-        """Each `functools.lru_cache`, with its results among other things."""
+        """Each `functools.lru_cache`, with its results among other things. An editable install
+        leads to the compiler's own too, which are large and hold no stand-in."""
         for value in self.found.values():
-            if type(value) is LRU_CACHE:
+            if type(value) is LRU_CACHE and not _OWN.match(str(value.__module__)):
                 yield value, [x for x in gc.get_referents(value) if not callable(x)]
 
     def mentions(self, *names: str) -> bool:
