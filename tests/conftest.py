@@ -46,6 +46,11 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_unconfigure():
+    """Triton's bindings report whatever is still frozen at exit as a leak."""
+    gc.unfreeze()
+
+
 def pytest_runtest_setup(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     if parameters.get("compiler") == "clang++" and not shutil.which("clang++"):

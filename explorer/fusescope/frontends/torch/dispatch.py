@@ -206,7 +206,7 @@ class Dispatcher(private.TorchDispatchMode):
             if at_example(node.shape) != meta.shape:
                 self.trace.refuse(f"{name_of(func)} is not supported for operands of these shapes.")
             # reshape() ends in the second, and must keep the storage that `copies` has noted.
-            if func.is_view or (func is aten._unsafe_view.default and self.trace.has_sizes):
+            if func.is_view or (func is private.UNSAFE_VIEW and self.trace.has_sizes):
                 return Tracer.viewed(args[0], self.builder, meta, node, device)
             fresh = self._fresh(meta, node, device)
             fresh.memory.storage.is_blank = name_of(func) in EMPTY

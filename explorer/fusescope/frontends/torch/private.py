@@ -57,6 +57,7 @@ with _required():
 
     ITEM = torch.ops.aten._local_scalar_dense.default
     ASSERT_METADATA = torch.ops.aten._assert_tensor_metadata.default
+    UNSAFE_VIEW = torch.ops.aten._unsafe_view.default
     schema_of, overload_of = _getter(ITEM, "_schema"), _getter(ITEM, "_overloadname")
     can_decompose = OpOverload._can_decompose
 
