@@ -3,9 +3,10 @@
 import math
 from itertools import pairwise
 
-from fusescope.ir.builder import Builder, broadcast_shapes
+from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import FLOAT32, accumulator_of, is_float, is_half
 from fusescope.ir.graph import MAX_RANK, Graph, Node
+from fusescope.ir.shapes import broadcast_shapes
 from fusescope.ir.sizes import may_exceed, typical
 from fusescope.ir.strides import blas_strides, strides_of
 from fusescope.options import Options

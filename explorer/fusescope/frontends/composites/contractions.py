@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from fusescope.errors import ShapeError
 from fusescope.frontends.composites.movement import diagonal, distinct_axes, squeeze
-from fusescope.ir.builder import Builder, broadcast_shapes
+from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import describe
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import broadcast_shapes
 
 
 def matmul(builder: Builder, a: Node, b: Node) -> Node:

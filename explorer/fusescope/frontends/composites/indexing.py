@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fusescope.errors import IndexRangeError, ShapeError
-from fusescope.ir.builder import Builder, Follows, broadcast_shapes, normal_axis
+from fusescope.ir.builder import Builder, Follows
 from fusescope.ir.dtypes import Shape, is_integer
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import broadcast_shapes, normal_axis
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ from itertools import pairwise
 from fusescope.errors import LimitError, ShapeError, SizeNeededError, UnsupportedError
 from fusescope.frontends.composites.arithmetic import apply
 from fusescope.frontends.composites.indexing import take
-from fusescope.ir.builder import Builder, normal_axis
+from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import INT64, describe
 from fusescope.ir.graph import MAX_OPS, Node
+from fusescope.ir.shapes import normal_axis
 from fusescope.ir.sizes import at_most, is_dynamic, maximum, minimum, same
 
 

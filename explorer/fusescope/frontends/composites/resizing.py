@@ -15,9 +15,10 @@ from fusescope.frontends.composites.arithmetic import apply, widen
 from fusescope.frontends.composites.indexing import take
 from fusescope.frontends.composites.movement import repeat
 from fusescope.frontends.composites.tables import Computed, Table
-from fusescope.ir.builder import Builder, normal_axis
+from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import INT32, INT64
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import normal_axis
 from fusescope.ir.sizes import is_dynamic, typical
 
 MOST_SAMPLES = 1 << 24

@@ -7,9 +7,10 @@ from typing import Any
 from fusescope.errors import ShapeError
 from fusescope.frontends.composites.indexing import take
 from fusescope.frontends.composites.movement import distinct_axes, slice_axis
-from fusescope.ir.builder import Builder, normal_axis
+from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import BOOL, FLOAT64, INT64, DType, accumulator_of, is_float
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import normal_axis
 from fusescope.ir.sizes import at_most, is_dynamic, same
 
 

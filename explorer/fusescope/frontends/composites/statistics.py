@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 
 from fusescope.frontends.composites.arithmetic import apply, widen
-from fusescope.ir.builder import Builder, normal_axis
+from fusescope.ir.builder import Builder
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import normal_axis
 from fusescope.ir.sizes import is_dynamic
 
 

@@ -16,11 +16,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fusescope.errors import SizeNeededError
-from fusescope.ir.builder import normal_axis
 from fusescope.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, DType, Shape, is_float
 from fusescope.ir.evaluator import evaluate_node
 from fusescope.ir.graph import Node
 from fusescope.ir.ops import COMBINERS
+from fusescope.ir.shapes import normal_axis
 from fusescope.ir.sizes import Real, divides, is_dynamic, length_of, maximum, minimum, multiple_of
 from fusescope.ir.sizes.numbers import real
 

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 from fusescope.errors import ShapeError, UnsupportedError
 from fusescope.frontends.composites.arithmetic import apply
 from fusescope.frontends.models import Lowering
-from fusescope.ir.builder import Builder, normal_axis
+from fusescope.ir.builder import Builder
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import normal_axis
 
 Choice = TypeVar("Choice")
 

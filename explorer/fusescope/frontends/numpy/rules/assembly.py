@@ -17,9 +17,9 @@ from fusescope.frontends.numpy.rules.operands import (
     strong,
 )
 from fusescope.frontends.numpy.trace import Rule, Trace, holds_tracers
-from fusescope.ir.builder import normal_axis
 from fusescope.ir.dtypes import BOOL, as_dtype
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import normal_axis
 from fusescope.ir.sizes import is_dynamic
 
 

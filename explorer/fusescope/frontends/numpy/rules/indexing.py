@@ -16,9 +16,9 @@ from fusescope.frontends.numpy.rules.subscripts import Subscript, index_array, p
 from fusescope.frontends.numpy.rules.ufuncs import loop_dtypes
 from fusescope.frontends.numpy.selected import UNKNOWN_LENGTH, Selected
 from fusescope.frontends.numpy.trace import Rule, Trace
-from fusescope.ir.builder import broadcast_shapes, normal_axis
 from fusescope.ir.dtypes import BOOL, INT64, Shape, is_float
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import broadcast_shapes, normal_axis
 from fusescope.ir.sizes import proving, same
 
 _COMBINES = {

@@ -10,8 +10,8 @@ from fusescope.frontends.composites.indexing import check_index
 from fusescope.frontends.numpy.rules.operands import integer, number, strong
 from fusescope.frontends.numpy.trace import Trace
 from fusescope.frontends.numpy.tracer import Tracer
-from fusescope.ir.builder import elements_of
 from fusescope.ir.dtypes import BOOL, INT64, Shape
+from fusescope.ir.shapes import elements_of
 from fusescope.ir.sizes import Size, same
 
 

@@ -15,10 +15,11 @@ from fusescope.frontends.composites.contractions import matmul
 from fusescope.frontends.numpy.rules.contractions import vecdot
 from fusescope.frontends.numpy.rules.operands import is_weak, operand, require
 from fusescope.frontends.numpy.trace import Rule, Trace
-from fusescope.ir.builder import Builder, broadcast_shapes
+from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import BOOL, DType, accumulator_of, as_dtype, is_float, is_integer
 from fusescope.ir.graph import Node
 from fusescope.ir.ops import ELEMENTWISE
+from fusescope.ir.shapes import broadcast_shapes
 from fusescope.ir.sizes import Size
 
 Lowering = Callable[..., Node]

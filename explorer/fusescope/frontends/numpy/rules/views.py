@@ -12,9 +12,10 @@ from fusescope.errors import ShapeError
 from fusescope.frontends.composites import bits, movement
 from fusescope.frontends.numpy.rules.operands import axes_of, integer, integers, require
 from fusescope.frontends.numpy.trace import Rule, Trace
-from fusescope.ir.builder import Builder, broadcast_shapes, normal_axis
+from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import as_dtype
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import broadcast_shapes, normal_axis
 
 
 def _view(lower: Callable[..., Any]) -> Rule:

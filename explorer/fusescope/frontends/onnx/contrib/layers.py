@@ -6,9 +6,9 @@ from fusescope.errors import ShapeError
 from fusescope.frontends.composites import contractions, indexing, layers, movement
 from fusescope.frontends.composites.arithmetic import widen
 from fusescope.frontends.onnx.op import Op, Rule
-from fusescope.ir.builder import normal_axis
 from fusescope.ir.dtypes import INT32
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import normal_axis
 
 
 def _sum(op: Op, first: Node, *others: Node | None) -> Node:

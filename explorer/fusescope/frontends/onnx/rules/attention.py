@@ -9,9 +9,9 @@ from onnx import AttributeProto, TensorProto
 from fusescope.errors import ShapeError
 from fusescope.frontends.composites.attention import attention, merge_heads, split_heads
 from fusescope.frontends.onnx.op import Op, Rule
-from fusescope.ir.builder import OPEN_END
 from fusescope.ir.dtypes import BOOL
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import OPEN_END
 from fusescope.ir.sizes import is_dynamic, same
 
 

@@ -10,9 +10,9 @@ from fusescope.errors import ShapeError, SizeNeededError, UnsupportedError
 from fusescope.frontends.composites import movement
 from fusescope.frontends.models import LARGEST_FIXED
 from fusescope.frontends.onnx.op import Op, Rule, Value, tensor
-from fusescope.ir.builder import normal_axis
 from fusescope.ir.dtypes import INT64
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import normal_axis
 from fusescope.ir.sizes import is_dynamic
 
 

@@ -4,9 +4,9 @@ from fusescope.errors import ShapeError
 from fusescope.frontends.composites import indexing, movement
 from fusescope.frontends.models import formulas
 from fusescope.frontends.onnx.op import Op, Rule
-from fusescope.ir.builder import normal_axis
 from fusescope.ir.dtypes import INT64
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import normal_axis
 
 _COMBINERS = {"none": "set", "add": "sum", "mul": "prod", "max": "max", "min": "min"}
 

@@ -8,10 +8,10 @@ from fusescope.frontends.composites.arithmetic import widen
 from fusescope.frontends.composites.logsumexp import logsumexp
 from fusescope.frontends.onnx.op import Op, Rule
 from fusescope.frontends.onnx.rules.elementwise import divide
-from fusescope.ir.builder import normal_axis
 from fusescope.ir.dtypes import FLOAT64, is_float
 from fusescope.ir.graph import Node
 from fusescope.ir.ops import COMBINERS
+from fusescope.ir.shapes import normal_axis
 from fusescope.ir.sizes import same
 
 Reduction = Callable[[Op, Node, Sequence[int]], Node]

@@ -10,9 +10,9 @@ from fusescope.frontends.composites import movement
 from fusescope.frontends.models import formulas
 from fusescope.frontends.onnx.op import Op, Rule
 from fusescope.frontends.onnx.tensors import dtype_of
-from fusescope.ir.builder import broadcast_shapes
 from fusescope.ir.dtypes import FLOAT32, INT64, accumulator_of, describe, is_float
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import broadcast_shapes
 from fusescope.ir.sizes import is_dynamic, maximum, same
 
 _CONSTANTS = {

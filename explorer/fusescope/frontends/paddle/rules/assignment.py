@@ -6,9 +6,10 @@ from fusescope.errors import UnsupportedError
 from fusescope.frontends.composites import indexing, movement
 from fusescope.frontends.paddle.rows import Rule
 from fusescope.frontends.paddle.rules.movement import selected
-from fusescope.ir.builder import Builder, elements_of
+from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import BOOL
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import elements_of
 from fusescope.ir.sizes import same
 
 

@@ -3,9 +3,10 @@
 from fusescope.frontends.composites import indexing, movement
 from fusescope.frontends.composites.arithmetic import apply
 from fusescope.frontends.paddle.rows import Rule
-from fusescope.ir.builder import Builder, normal_axis
+from fusescope.ir.builder import Builder
 from fusescope.ir.dtypes import FLOAT32, DType
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import normal_axis
 
 
 def gather(builder: Builder, x: Node, index: Node, axis: int = 0) -> Node:

@@ -7,8 +7,9 @@ from fusescope.errors import ShapeError
 from fusescope.frontends.composites import movement
 from fusescope.frontends.models import formulas
 from fusescope.frontends.paddle.rows import Rule
-from fusescope.ir.builder import Builder, broadcast_shapes, normal_axis
+from fusescope.ir.builder import Builder
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import broadcast_shapes, normal_axis
 from fusescope.ir.sizes import same
 
 PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}

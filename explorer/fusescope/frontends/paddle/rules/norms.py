@@ -3,8 +3,9 @@
 from fusescope.frontends.composites import layers, statistics
 from fusescope.frontends.composites.arithmetic import widen
 from fusescope.frontends.paddle.rules.movement import as_format, channels_first
-from fusescope.ir.builder import Builder, normal_axis
+from fusescope.ir.builder import Builder
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import normal_axis
 
 
 def layer_norm(

@@ -9,9 +9,9 @@ from fusescope.errors import UnsupportedError
 from fusescope.frontends.composites import indexing
 from fusescope.frontends.composites.indexing import Selection
 from fusescope.frontends.torch.rules.table import Op, Operand, lowers
-from fusescope.ir.builder import normal_axis
 from fusescope.ir.dtypes import BOOL, INT64, accumulator_of, is_float
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import normal_axis
 from fusescope.ir.sizes import same
 
 COMBINES = {"add": "sum", "multiply": "prod", "amax": "max", "amin": "min", "mean": "sum"}

@@ -10,9 +10,9 @@ from fusescope.frontends.composites.convolution import pad_space
 from fusescope.frontends.torch.rules.table import Op, Operand, lowers
 from fusescope.frontends.tracing.aliases import View
 from fusescope.ir import sizes
-from fusescope.ir.builder import normal_axis
 from fusescope.ir.dtypes import FLOAT64, INT64, is_float
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import normal_axis
 
 
 @lowers("clone", "_to_copy", "alias", "detach", "lift_fresh", "lift_fresh_copy")

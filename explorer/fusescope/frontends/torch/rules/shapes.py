@@ -9,9 +9,9 @@ from typing import Any
 
 from fusescope.errors import SizeNeededError
 from fusescope.frontends.torch.symbolic import whole_if_possible
-from fusescope.ir.builder import broadcast_shapes
 from fusescope.ir.dtypes import Shape
 from fusescope.ir.graph import Node
+from fusescope.ir.shapes import broadcast_shapes
 from fusescope.ir.sizes import length_of, same
 
 Sizes = Sequence[int]
